@@ -273,7 +273,8 @@ impl<T: Record, P: Pipe<T>> Dataset<T, P> {
         let pipe = self.pipe.clone();
         let stored = Dataset::stored(facts, move |sources| {
             for partition in sources {
-                codec::encode_all(pipe.open(partition), |block| host::write(partition, block));
+                codec::Encoder::default()
+                    .write_all(pipe.open(partition), |block| host::write(partition, block));
             }
         });
         stored.partitioned_as(&self.facts)

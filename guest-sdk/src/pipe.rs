@@ -27,14 +27,19 @@ impl<T, I: Iterator<Item = T> + 'static, F: Fn(u32) -> I + Clone + 'static> Pipe
 }
 
 /// The pipe of a plain `Dataset<T>`.
-pub struct Boxed<T>(Rc<dyn Fn(u32) -> Box<dyn Batches<T>>>);
+pub struct Boxed<T>(Rc<dyn Fn(u32) -> Records<T>>);
 
 impl<T: 'static> Boxed<T> {
     pub(crate) fn new(pipe: impl Pipe<T>) -> Self {
         match (&pipe as &dyn std::any::Any).downcast_ref::<Self>() {
             Some(boxed) => boxed.clone(),
-            None => Self(Rc::new(move |partition| Box::new(pipe.open(partition)))),
+            None => Self::choosing(move |partition| Records::new(pipe.open(partition))),
         }
+    }
+
+    /// A pipe whose partitions may be computed in different ways.
+    pub(crate) fn choosing(open: impl Fn(u32) -> Records<T> + 'static) -> Self {
+        Self(Rc::new(open))
     }
 }
 
@@ -48,7 +53,7 @@ impl<T: 'static> Pipe<T> for Boxed<T> {
     type Records = Records<T>;
 
     fn open(&self, partition: u32) -> Records<T> {
-        Records { source: Some((self.0)(partition)), batch: VecDeque::new() }
+        (self.0)(partition)
     }
 }
 

@@ -1,10 +1,12 @@
 //! Records as blocks of bytes: each record in postcard, then their count as a little-endian `u32`.
 //!
+//! Records made only of numbers are laid out more simply, unless their blocks must be `portable`.
+//!
 //! Postcard is positional, so a type whose two serde halves disagree could be misread. Three checks
 //! turn that into an error: no record may skip a field, the first record of an encoder must decode
 //! exactly, and a block must end where its last record does.
 
-use crate::{Record, inspect, simd};
+use crate::{Record, inspect, raw, simd};
 use postcard::ser_flavors::Flavor;
 use std::any::type_name;
 use std::marker::PhantomData;
@@ -34,6 +36,8 @@ enum Cause {
     Decode(postcard::Error),
     #[error("decoding reads less than encoding wrote")]
     Leftover,
+    #[error(transparent)]
+    Raw(raw::NotRaw),
 }
 
 /// No operator can go on without its records, so this ends the task.
@@ -48,29 +52,48 @@ pub struct Encoder<T> {
     bytes: Vec<u8>,
     count: u32,
     checked: bool,
+    is_raw: bool,
     record: PhantomData<fn(T)>,
 }
 
-impl<T> Default for Encoder<T> {
+impl<T: Record> Default for Encoder<T> {
     fn default() -> Self {
-        Self { bytes: Vec::new(), count: 0, checked: false, record: PhantomData }
+        Self { is_raw: raw::is_raw::<T>(), ..Self::portable() }
     }
 }
 
 impl<T: Record> Encoder<T> {
+    /// An encoder whose blocks are postcard whatever the type, for readers outside this component.
+    pub fn portable() -> Self {
+        Self { bytes: Vec::new(), count: 0, checked: false, is_raw: false, record: PhantomData }
+    }
+
+    /// Encodes all of `records`, block by block.
+    #[inline]
+    pub fn write_all(mut self, records: impl Iterator<Item = T>, mut sink: impl FnMut(&[u8])) {
+        records.for_each(|record| self.write(&record, &mut sink));
+        self.flush(sink);
+    }
+
     /// Adds a record to the current block.
     #[inline(always)]
     pub fn push(&mut self, record: &T) {
         if let Some(field) = inspect::skipped_field(record) {
             refuse::<T>(Cause::SkippedField(field));
         }
-        self.push_unchecked(record);
+        if self.is_raw {
+            raw::write(&mut self.bytes, record)
+                .unwrap_or_else(|error| refuse::<T>(Cause::Raw(error)));
+            self.count += 1;
+        } else {
+            self.push_unchecked(record);
+        }
         if !self.checked {
             self.check_first_record();
         }
     }
 
-    /// Adds any value as a record, for a reader that knows its layout.
+    /// Adds any value as a record in postcard, for a reader that knows its layout.
     #[inline(always)]
     pub fn push_unchecked(&mut self, record: &impl serde::Serialize) {
         let mut serializer = postcard::Serializer { output: Append(&mut self.bytes) };
@@ -84,7 +107,7 @@ impl<T: Record> Encoder<T> {
     #[inline(never)]
     fn check_first_record(&mut self) {
         self.checked = true;
-        if !decode_one::<T>(&self.bytes).1.is_empty() {
+        if !decode_as::<T>(self.is_raw, &self.bytes).1.is_empty() {
             refuse::<T>(Cause::Leftover);
         }
     }
@@ -126,14 +149,6 @@ impl<T: Record> Encoder<T> {
             self.flush(sink);
         }
     }
-}
-
-/// Encodes all of `records`, block by block.
-#[inline]
-pub fn encode_all<T: Record>(records: impl Iterator<Item = T>, mut sink: impl FnMut(&[u8])) {
-    let mut encoder = Encoder::default();
-    records.for_each(|record| encoder.write(&record, &mut sink));
-    encoder.flush(sink);
 }
 
 /// One record as a block.
@@ -179,7 +194,7 @@ impl Flavor for Append<'_> {
     }
 }
 
-/// The record at the start of `bytes`, and what follows it.
+/// The postcard record at the start of `bytes`, and what follows it.
 #[inline(always)]
 pub fn decode_one<T: Record>(bytes: &[u8]) -> (T, &[u8]) {
     let mut deserializer = postcard::Deserializer::from_bytes(bytes);
@@ -189,19 +204,40 @@ pub fn decode_one<T: Record>(bytes: &[u8]) -> (T, &[u8]) {
     }
 }
 
+#[inline(always)]
+fn decode_as<T: Record>(is_raw: bool, bytes: &[u8]) -> (T, &[u8]) {
+    match is_raw {
+        true => raw::read(bytes).unwrap_or_else(|error| refuse::<T>(Cause::Raw(error))),
+        false => decode_one(bytes),
+    }
+}
+
 /// The records of a sequence of blocks.
 pub struct Decoder<T, B> {
     blocks: B,
     block: Vec<u8>,
     offset: usize,
     remaining: u32,
+    is_raw: bool,
     record: PhantomData<fn() -> T>,
 }
 
 impl<T: Record, B: Iterator<Item = Vec<u8>>> Decoder<T, B> {
     /// Decodes `blocks` as they are needed.
     pub fn new(blocks: B) -> Self {
-        Self { blocks, block: Vec::new(), offset: 0, remaining: 0, record: PhantomData }
+        Self { is_raw: raw::is_raw::<T>(), ..Self::portable(blocks) }
+    }
+
+    /// Decodes the blocks of [`Encoder::portable`].
+    pub fn portable(blocks: B) -> Self {
+        Self {
+            blocks,
+            block: Vec::new(),
+            offset: 0,
+            remaining: 0,
+            is_raw: false,
+            record: PhantomData,
+        }
     }
 
     #[inline(never)]
@@ -229,7 +265,7 @@ impl<T: Record, B: Iterator<Item = Vec<u8>>> Iterator for Decoder<T, B> {
         while self.remaining == 0 {
             self.next_block()?;
         }
-        let (record, rest) = decode_one(&self.block[self.offset..]);
+        let (record, rest) = decode_as(self.is_raw, &self.block[self.offset..]);
         self.offset = self.block.len() - rest.len();
         self.remaining -= 1;
         Some(record)
@@ -241,7 +277,7 @@ impl<T: Record, B: Iterator<Item = Vec<u8>>> Iterator for Decoder<T, B> {
             let mut bytes = &self.block[self.offset..];
             for _ in 0..self.remaining {
                 let record;
-                (record, bytes) = decode_one(bytes);
+                (record, bytes) = decode_as(self.is_raw, bytes);
                 state = step(state, record);
             }
             (self.offset, self.remaining) = (self.block.len() - bytes.len(), 0);

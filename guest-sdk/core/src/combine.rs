@@ -25,8 +25,8 @@ struct Totals<K, C> {
 }
 
 impl<K: Key, C: Record> Totals<K, C> {
-    fn new() -> Self {
-        Self { table: Table::new(), heap: 0 }
+    fn new(budget: Budget) -> Self {
+        Self { table: Table::like_last(budget), heap: 0 }
     }
 
     #[inline(always)]
@@ -100,7 +100,7 @@ pub fn combine_partly<K: Key, V: Record, F: Combine<V>>(
     budget: Budget,
     mut emit: impl FnMut((K, F::Total)),
 ) {
-    let (mut totals, mut payoff) = (Totals::new(), Payoff::default());
+    let (mut totals, mut payoff) = (Totals::new(budget), Payoff::default());
     for_each_batch(input, &mut |batch| {
         let (seen, before) = (batch.pairs.len(), totals.table.len());
         if payoff.bypass > 0 {
@@ -150,7 +150,7 @@ fn fill<K: Key, V: Record, C: Record>(
     budget: Budget,
     depth: u32,
 ) -> Filled<K, C> {
-    let (mut totals, mut split) = (Totals::new(), None);
+    let (mut totals, mut split) = (Totals::new(budget), None);
     for_each_batch(input, &mut |batch| {
         totals.absorb(batch, &start, &add);
         if depth < DEEPEST_SPLIT && totals.table.len() > 1 && totals.is_full(budget) {

@@ -219,7 +219,7 @@ fn gather<K: Key, V: Record, W: Record>(
         lists
     }
 
-    let (mut table, mut held, mut overflow) = (Table::new(), 0, None);
+    let (mut table, mut held, mut overflow) = (Table::like_last(budget), 0, None);
     for_each_batch(input, &mut |batch| {
         held += batch.pairs.iter().map(|(_, side)| side.heap_size()).sum::<usize>();
         held += batch.pairs.len() * Side::<V, W>::ROOM;

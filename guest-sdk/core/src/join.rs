@@ -33,13 +33,17 @@ pub struct Index<K, W>(Table<K, Matches<W>>);
 impl<K: Key, W: Record> Index<K, W> {
     /// Indexes all of `input`, whatever its size.
     pub fn new(mut input: impl Iterator<Item = (K, W)>) -> Self {
-        Self::within(&mut input, usize::MAX).0
+        Self::within(&mut input, Table::new(), usize::MAX).0
     }
 
     /// Indexes `input` until it ends, which gives `true`, or fills `bytes`.
     #[inline]
-    fn within(input: &mut impl Iterator<Item = (K, W)>, bytes: usize) -> (Self, bool) {
-        let (mut table, mut batch, mut held) = (Table::new(), Batch::new(), 0);
+    fn within(
+        input: &mut impl Iterator<Item = (K, W)>,
+        mut table: Table<K, Matches<W>>,
+        bytes: usize,
+    ) -> (Self, bool) {
+        let (mut batch, mut held) = (Batch::new(), 0);
         loop {
             let ended = !input.any(|pair| batch.push(pair));
             held += std::mem::take(&mut batch.heap) + batch.pairs.len() * 2 * size_of::<W>();
@@ -103,7 +107,7 @@ where
     F: FnOnce() -> L,
 {
     // Half, so that there is room to group what was read if it turns out not to fit.
-    let (index, fits) = Index::within(&mut right, budget.bytes / 2);
+    let (index, fits) = Index::within(&mut right, Table::like_last(budget), budget.bytes / 2);
     if fits {
         drop(right);
         return Either::Left(Probe { left: open_left(), index, keep, repeat: None, rest: None });

@@ -10,6 +10,7 @@ pub mod group;
 pub mod hash;
 pub mod inspect;
 pub mod join;
+mod raw;
 pub mod shape;
 pub mod simd;
 pub mod sort;

@@ -2,6 +2,7 @@
 
 use crate::codec::{Decoder, Encoder};
 use crate::{Record, hash};
+use std::cell::Cell;
 use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -20,7 +21,16 @@ pub struct Budget {
     /// The estimated size at which the operator spills.
     pub bytes: usize,
     /// Makes an empty spill file.
-    pub create_file: fn() -> Arc<dyn SpillFile>,
+    pub(crate) create_file: fn() -> Arc<dyn SpillFile>,
+    /// How many keys the operator's last table had. The next starts with room for as many.
+    pub(crate) last_keys: &'static Cell<usize>,
+}
+
+impl Budget {
+    /// The budget of one operator.
+    pub fn new(bytes: usize, create_file: fn() -> Arc<dyn SpillFile>) -> Self {
+        Self { bytes, create_file, last_keys: Box::leak(Box::default()) }
+    }
 }
 
 /// Writes records to a spill file.

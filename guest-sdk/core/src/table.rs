@@ -6,9 +6,11 @@
 //! keys together and makes iteration repeatable.
 
 use crate::hash::hash_of;
-use crate::{Record, inspect};
+use crate::{Budget, Record, inspect};
+use std::cell::Cell;
 use std::hash::Hash;
-use std::hint::black_box;
+use std::hint::{black_box, select_unpredictable};
+use std::mem::MaybeUninit;
 
 /// Records in a batch.
 const BATCH: usize = 256;
@@ -21,11 +23,23 @@ pub(crate) struct Table<K, V> {
     /// Zero, or the low half of a hash above an entry's index plus one. At most half are in use.
     slots: Vec<u64>,
     entries: Vec<(K, V)>,
+    last_keys: Option<&'static Cell<usize>>,
 }
 
 impl<K: Hash + Eq, V> Table<K, V> {
     pub fn new() -> Self {
-        Self { slots: vec![0; 16], entries: Vec::new() }
+        Self { slots: vec![0; 16], entries: Vec::new(), last_keys: None }
+    }
+
+    /// A table with room for as many keys as the operator's last, which spares most rehashing.
+    pub fn like_last(budget: Budget) -> Self {
+        let keys = budget.last_keys.replace(0);
+        let (slots, entries) = ((2 * (keys + BATCH)).next_power_of_two(), keys + keys / 8);
+        Self {
+            slots: vec![0; slots],
+            entries: Vec::with_capacity(entries),
+            last_keys: Some(budget.last_keys),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -85,9 +99,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
         if needed <= self.slots.len() {
             return;
         }
-        // Small tables grow fourfold: rehashing costs them more than the space does.
-        let growth = if needed < CACHED_SLOTS / 2 { 2 } else { 1 };
-        let mut slots = vec![0; needed.next_power_of_two() * growth];
+        let mut slots = vec![0; needed.next_power_of_two()];
         let mask = slots.len() - 1;
         for &slot in self.slots.iter().filter(|&&slot| slot != 0) {
             let mut at = (slot >> 32) as usize & mask;
@@ -113,11 +125,10 @@ impl<K: Hash + Eq, V> Table<K, V> {
         for (hash, (key, _)) in hashes.iter_mut().zip(batch.iter()) {
             *hash = hash_of(key) as u32;
         }
-        if self.slots.len() > CACHED_SLOTS {
-            self.touch(&hashes[..batch.len()]);
-        }
-        for ((key, input), &hash) in batch.drain(..).zip(&hashes) {
-            match self.probe(hash, &key) {
+        let guesses = self.guess(&hashes[..batch.len()]);
+        for ((key, input), (&hash, guess)) in batch.drain(..).zip(hashes.iter().zip(guesses)) {
+            let is_right = self.entries.get(guess as usize).is_some_and(|entry| entry.0 == key);
+            match if is_right { Ok(guess as usize) } else { self.probe(hash, &key) } {
                 Ok(index) => self.update(index, |value| add(value, input)),
                 Err(at) => {
                     self.entries.push((key, start(input)));
@@ -125,24 +136,45 @@ impl<K: Hash + Eq, V> Table<K, V> {
                 }
             }
         }
+        self.last_keys.inspect(|last| last.set(last.get().max(self.entries.len())));
     }
 
-    /// Brings what these hashes will probe into the CPU's cache.
-    #[inline]
-    fn touch(&self, hashes: &[u32]) {
-        if self.entries.is_empty() || size_of::<(K, V)>() == 0 {
-            return;
+    /// For each hash, the entry that probably has its key, or `u32::MAX`. Those entries are brought
+    /// into the CPU's cache. No step has a branch, since a wrong one would undo the loads after it.
+    #[inline(never)]
+    fn guess(&self, hashes: &[u32]) -> [u32; BATCH] {
+        let (mask, mut guesses) = (self.slots.len() - 1, [u32::MAX; BATCH]);
+        // SAFETY: the mask keeps the index below the number of slots, which is a power of two.
+        let slot = |at: usize| unsafe { *self.slots.get_unchecked(at & mask) };
+        let is_large = self.slots.len() > CACHED_SLOTS;
+        if is_large {
+            black_box(hashes.iter().fold(0, |all, &hash| all ^ slot(hash as usize)));
         }
-        let mask = self.slots.len() - 1;
-        let mut indices = [0u32; BATCH];
-        for (index, &hash) in indices.iter_mut().zip(hashes) {
-            *index = self.slots[hash as usize & mask] as u32;
+        for (guess, &hash) in guesses.iter_mut().zip(hashes) {
+            let index_if_match = |slot: u64, otherwise| {
+                select_unpredictable((slot >> 32) as u32 == hash, slot as u32, otherwise)
+            };
+            let second = index_if_match(slot((hash as usize).wrapping_add(1)), 0);
+            *guess = index_if_match(slot(hash as usize), second).wrapping_sub(1);
         }
-        for &index in black_box(&indices[..hashes.len()]) {
-            let entry: *const (K, V) = &self.entries[index.saturating_sub(1) as usize];
-            // SAFETY: the entry has at least one byte, and `MaybeUninit` allows for padding.
-            unsafe { entry.cast::<std::mem::MaybeUninit<u8>>().read_volatile() };
+        if is_large
+            && size_of::<(K, V)>() > 0
+            && let Some(last) = self.entries.len().checked_sub(1)
+        {
+            for &guess in &guesses[..hashes.len()] {
+                // SAFETY: both bytes lie in an entry, and `MaybeUninit` allows for padding.
+                unsafe {
+                    let entry = self
+                        .entries
+                        .as_ptr()
+                        .add(last.min(guess as usize))
+                        .cast::<MaybeUninit<u8>>();
+                    entry.read_volatile();
+                    entry.add(size_of::<(K, V)>() - 1).read_volatile();
+                }
+            }
         }
+        guesses
     }
 
     #[inline(always)]

@@ -40,7 +40,7 @@ fn with_pairs(check: impl Fn(&mut Rng, Vec<(Str, u32)>, Budget)) {
         let bytes = if seed % 4 == 0 { 1 << 30 } else { rng.usize(20_000..200_000) };
         let len = rng.u32(..30_000);
         let pairs = pairs(&mut rng, len);
-        check(&mut rng, pairs, Budget { bytes, create_file: || Arc::new(MemoryFile::default()) });
+        check(&mut rng, pairs, Budget::new(bytes, || Arc::new(MemoryFile::default())));
     }
     assert!(SPILLED_BLOCKS.get() > 100);
 }

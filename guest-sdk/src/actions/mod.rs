@@ -18,7 +18,7 @@ use std::ops::Range;
 use wasmgrid_core::codec::{self, Decoder};
 
 fn answer_with<T: Record>(records: impl Iterator<Item = T>) {
-    codec::encode_all(records, |block| host::write(0, block));
+    codec::Encoder::default().write_all(records, |block| host::write(0, block));
 }
 
 impl<T: 'static, P: Pipe<T>> Dataset<T, P> {

@@ -91,7 +91,7 @@ pub(crate) fn task_memory() -> usize {
 /// gets half of the one before, so together they stay under four fifths of the task's memory.
 pub(crate) fn budget(upstream: u32) -> Budget {
     let create_file = || Arc::new(host::Blocks::new(false)) as Arc<dyn SpillFile>;
-    Budget { bytes: (task_memory() / 5 * 2) >> upstream.min(8), create_file }
+    Budget::new((task_memory() / 5 * 2) >> upstream.min(8), create_file)
 }
 
 impl SpillFile for host::Blocks {

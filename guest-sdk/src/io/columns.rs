@@ -20,7 +20,7 @@ impl<P: Pipe<Row>> Dataset<Row, P> {
             site,
             output.sink(wit::Format::Parquet(super::parquet::to_json(&shape)), None),
             |rows, _| {
-                let mut encoder = Encoder::<()>::default();
+                let mut encoder = Encoder::<()>::portable();
                 rows.for_each(|row| {
                     encoder.push_unchecked(&Cells(&columns, |index, name: &str| {
                         row.get_near(index, name)

@@ -39,7 +39,7 @@ impl<T: Record> Reads<T> for Parquet {
     }
 
     fn records(self, segment: Segment) -> impl Iterator<Item = T> + 'static {
-        let (rows, mut screen) = (Decoder::new(segment.blocks()), segment.screen);
+        let (rows, mut screen) = (Decoder::portable(segment.blocks()), segment.screen);
         rows.filter_map(move |row: Result<T, String>| screen.pass(row))
     }
 }
@@ -50,7 +50,7 @@ impl<T: Record> Writes<T> for Parquet {
     }
 
     fn write(&self, records: impl Iterator<Item = T>) {
-        codec::encode_all(records, |block| host::write(0, block));
+        codec::Encoder::portable().write_all(records, |block| host::write(0, block));
     }
 }
 

@@ -16,7 +16,7 @@ impl<T: Record> Reads<T> for Encoded {
     }
 
     fn records(self, segment: Segment) -> impl Iterator<Item = T> + 'static {
-        Decoder::new(segment.blocks())
+        Decoder::portable(segment.blocks())
     }
 }
 
@@ -26,7 +26,7 @@ impl<T: Record> Writes<T> for Encoded {
     }
 
     fn write(&self, records: impl Iterator<Item = T>) {
-        codec::encode_all(records, |block| host::write(0, block));
+        codec::Encoder::portable().write_all(records, |block| host::write(0, block));
     }
 }
 

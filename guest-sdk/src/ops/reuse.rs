@@ -2,8 +2,7 @@
 
 use crate::dataset::Facts;
 use crate::engine::{Site, host, wit};
-use crate::{Boxed, Dataset, Pipe, Record};
-use wasmgrid_core::Either;
+use crate::{Boxed, Dataset, Pipe, Record, Records};
 use wasmgrid_core::codec::{Decoder, Encoder};
 
 impl<T: Record, P: Pipe<T>> Dataset<T, P> {
@@ -21,13 +20,13 @@ impl<T: Record, P: Pipe<T>> Dataset<T, P> {
         let node = wit::Node::Cached(self.facts.node.id);
         let facts = Facts::declare(Site::here("cache"), node, self.partitions(), &[&self.facts]);
         let (node, parent) = (facts.node.id, self.boxed().pipe);
-        let pipe = move |partition| match host::Blocks::cached(node, partition) {
+        let pipe = Boxed::choosing(move |partition| match host::Blocks::cached(node, partition) {
             Some(blocks) => {
-                Either::Left(Decoder::new((0..).map_while(move |index| blocks.get(index))))
+                Records::new(Decoder::new((0..).map_while(move |index| blocks.get(index))))
             }
-            None => Either::Right(keeping(parent.open(partition), node, partition)),
-        };
-        Dataset::new(facts, Boxed::new(pipe)).partitioned_as(&self.facts)
+            None => Records::new(keeping(parent.open(partition), node, partition)),
+        });
+        Dataset::new(facts, pipe).partitioned_as(&self.facts)
     }
 
     /// Frees what [`cache`](Self::cache) kept for this dataset, and keeps no more. That happens

@@ -119,7 +119,7 @@ impl<K: Key, V: Record> Lookup<K, V> {
 
 impl<K: Key, V: Record> FromIterator<(K, V)> for Lookup<K, V> {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let (mut encoder, mut unplaced) = (Encoder::default(), Vec::new());
+        let (mut encoder, mut unplaced) = (Encoder::portable(), Vec::new());
         for pair in pairs {
             unplaced.push(hash::hash_of(&pair.0) << 32 | (encoder.bytes().len() as u64 + 1));
             encoder.push(&pair);

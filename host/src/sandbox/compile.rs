@@ -28,6 +28,8 @@ fn engine(floats: &Floats) -> wasmtime::Result<Engine> {
         .async_stack_size(super::THREAD_STACK)
         // Registering it costs more than a small job does, and guests do not unwind.
         .native_unwind_info(cfg!(windows));
+    #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+    config.with_host_memory(std::sync::Arc::new(super::memory::HugePages)).memory_init_cow(false);
     if std::env::var_os("WASMGRID_PERF_MAP").is_some() {
         config.profiler(ProfilingStrategy::PerfMap);
     }
@@ -61,8 +63,7 @@ pub fn compile(
     let compiled = Component::new(&engine, fetch()?)
         .map_err(|error| Failure::job(format!("the component is not valid: {error:#}")))?;
     let _ = save(&compiled, &directory, &path);
-    // The mapped file, unlike the fresh code, can back instances' memories copy-on-write.
-    Ok(load(&engine, &path).unwrap_or(compiled))
+    Ok(compiled)
 }
 
 fn load(engine: &Engine, path: &Path) -> Option<Component> {

@@ -2,6 +2,8 @@
 
 mod compile;
 mod inspect;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod memory;
 mod wasi;
 
 pub use compile::compile;

@@ -186,7 +186,7 @@ impl<'de> Deserializer<'de> for &mut Cells<'_> {
 
     #[inline]
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
-        let record = visitor.visit_seq(&mut *self)?;
+        let record = visitor.visit_seq(InOrder(self))?;
         match self.next == self.width || self.scanner.is_blank_from(self.next) {
             true => Ok(record),
             false => Err(RowError::new(Cause::TooWide { found: self.width, room: self.next })),
@@ -217,16 +217,19 @@ impl<'de> Deserializer<'de> for &mut Cells<'_> {
     }
 }
 
-impl<'de> de::SeqAccess<'de> for Cells<'_> {
+/// Every column, by position.
+struct InOrder<'a, 'b>(&'a mut Cells<'b>);
+
+impl<'de> de::SeqAccess<'de> for InOrder<'_, '_> {
     type Error = RowError;
 
     #[inline(always)]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Decoded<Option<S::Value>> {
-        if self.next < self.width { self.give(self.next, seed).map(Some) } else { Ok(None) }
+        if self.0.next < self.0.width { self.0.give(self.0.next, seed).map(Some) } else { Ok(None) }
     }
 
     fn size_hint(&self) -> Option<usize> {
-        Some(self.width - self.next)
+        Some(self.0.width - self.0.next)
     }
 }
 
@@ -268,6 +271,11 @@ impl<'de> de::MapAccess<'de> for Matched<'_, '_> {
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Decoded<S::Value> {
         self.0.give(self.0.header.matches[self.0.next].1, seed)
     }
+
+    #[inline(always)]
+    fn next_value<V: de::Deserialize<'de>>(&mut self) -> Decoded<V> {
+        self.next_value_seed(std::marker::PhantomData)
+    }
 }
 
 struct Cell<'a> {
@@ -277,9 +285,9 @@ struct Cell<'a> {
 
 impl Cell<'_> {
     #[inline(always)]
-    fn number<N: FromStr>(&self) -> Decoded<N> {
-        match self.text.parse() {
-            Ok(number) if !self.decimal_comma => Ok(number),
+    fn number<N: FromStr>(&self, quick: impl FnOnce(&str) -> Option<N>) -> Decoded<N> {
+        match quick(self.text).or_else(|| self.text.parse().ok()) {
+            Some(number) if !self.decimal_comma => Ok(number),
             _ => self.untidy_number(),
         }
     }
@@ -309,11 +317,33 @@ impl Cell<'_> {
     }
 }
 
+/// A number such as `-12.5` with at most 15 digits. Both it, scaled, and the power of ten are exact,
+/// so one division rounds correctly.
+#[inline]
+fn short_decimal(text: &str) -> Option<f64> {
+    const TENS: [f64; 15] =
+        [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
+    let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    if !(1..=15).contains(&digits.len()) || digits[0] == b'.' {
+        return None;
+    }
+    let (mut scaled, mut decimals) = (0i64, None);
+    for (index, &byte) in digits.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => scaled = scaled * 10 + i64::from(byte - b'0'),
+            b'.' if decimals.is_none() => decimals = Some(digits.len() - index - 1),
+            _ => return None,
+        }
+    }
+    let size = scaled as f64 / TENS[decimals.unwrap_or(0)];
+    Some(if digits.len() < text.len() { -size } else { size })
+}
+
 macro_rules! numbers {
-    ($($method:ident => $visit:ident),*) => {$(
+    ($quick:expr; $($method:ident => $visit:ident),*) => {$(
         #[inline(always)]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Decoded<V::Value> {
-            visitor.$visit(self.number()?)
+            visitor.$visit(self.number($quick)?)
         }
     )*};
 }
@@ -321,12 +351,14 @@ macro_rules! numbers {
 impl<'de> Deserializer<'de> for Cell<'_> {
     type Error = RowError;
 
+    numbers!(short_decimal; deserialize_f64 => visit_f64);
     numbers! {
+        |_| None;
         deserialize_u8 => visit_u8, deserialize_u16 => visit_u16, deserialize_u32 => visit_u32,
         deserialize_u64 => visit_u64, deserialize_u128 => visit_u128,
         deserialize_i8 => visit_i8, deserialize_i16 => visit_i16, deserialize_i32 => visit_i32,
         deserialize_i64 => visit_i64, deserialize_i128 => visit_i128,
-        deserialize_f32 => visit_f32, deserialize_f64 => visit_f64
+        deserialize_f32 => visit_f32
     }
 
     #[inline(always)]
