@@ -1,5 +1,6 @@
 //! Transformations. Each is a few lines over the primitives in `dataset.rs`.
 
+mod adapt;
 mod aggregate;
 mod fallible;
 mod group;

@@ -1,9 +1,9 @@
 //! Operators that work on each partition alone, and fuse with their neighbours.
 
+use super::adapt;
 use crate::engine::Site;
 use crate::shared::accumulator::Scope;
 use crate::{Dataset, Pipe, Records};
-use std::rc::Rc;
 
 /// An iterator made by the user's closure, whose code runs whenever it is advanced.
 pub(crate) struct Scoped<I>(pub Scope, pub I);
@@ -32,17 +32,6 @@ impl<I: Iterator> Iterator for Scoped<I> {
     }
 }
 
-/// `f` as a closure that a partition's iterator can own.
-#[inline(always)]
-fn scoped<T, U, F: Fn(T) -> U>(f: &Rc<F>, scope: Scope) -> impl Fn(T) -> U + use<T, U, F> {
-    let f = f.clone();
-    #[inline(always)]
-    move |record| {
-        scope.enter();
-        f(record)
-    }
-}
-
 impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
     /// Applies `f` to each record.
     ///
@@ -66,8 +55,7 @@ impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
     where
         F: Fn(T) -> U + 'static,
     {
-        let f = Rc::new(f);
-        self.narrow(site, move |part, records| records.map(scoped(&f, part.scope)))
+        self.narrow(site, adapt::with(f, adapt::map))
     }
 
     /// Keeps the records that `keep` accepts.
@@ -81,8 +69,7 @@ impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
     where
         F: Fn(&T) -> bool + Sync + 'static,
     {
-        self.filter_map_at(Site::here("filter"), move |record| keep(&record).then_some(record))
-            .partitioned_as(&self.facts)
+        self.filter_map_at(Site::here("filter"), adapt::keeping(keep)).partitioned_as(&self.facts)
     }
 
     /// Applies `f` to each record, and keeps what is `Some`.
@@ -108,8 +95,7 @@ impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
     where
         F: Fn(T) -> Option<U> + 'static,
     {
-        let f = Rc::new(f);
-        self.narrow(site, move |part, records| records.filter_map(scoped(&f, part.scope)))
+        self.narrow(site, adapt::with(f, adapt::filter_map))
     }
 
     /// Replaces each record with all that `f` gives for it.
@@ -136,11 +122,7 @@ impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
         F: Fn(T) -> I + 'static,
         I: IntoIterator<Item = U> + 'static,
     {
-        let f = Rc::new(f);
-        self.narrow(site, move |part, records| {
-            let f = scoped(&f, part.scope);
-            records.flat_map(move |record| Scoped(part.scope, f(record).into_iter()))
-        })
+        self.narrow(site, adapt::with(f, adapt::flat_map))
     }
 
     /// Calls `f` on each record as it passes, to print it or add to an accumulator.
@@ -149,11 +131,7 @@ impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
     where
         F: Fn(&T) + Sync + 'static,
     {
-        let pass = move |record| {
-            f(&record);
-            record
-        };
-        self.map_at(Site::here("inspect"), pass).partitioned_as(&self.facts)
+        self.map_at(Site::here("inspect"), adapt::inspecting(f)).partitioned_as(&self.facts)
     }
 
     /// Applies `f` to each partition as a whole.
@@ -266,7 +244,7 @@ impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
     where
         F: Fn(&T) -> K + Sync + 'static,
     {
-        self.map_at(Site::here("key_by"), move |record| (key(&record), record))
+        self.map_at(Site::here("key_by"), adapt::keying(key))
     }
 }
 
@@ -279,7 +257,7 @@ impl<K: 'static, V: 'static, P: Pipe<(K, V)>> Dataset<(K, V), P> {
     /// ```
     #[track_caller]
     pub fn keys(&self) -> Dataset<K, impl Pipe<K> + use<K, V, P>> {
-        self.map_at(Site::here("keys"), |(key, _)| key)
+        self.map_at(Site::here("keys"), adapt::key)
     }
 
     /// The second element of each pair.
@@ -290,7 +268,7 @@ impl<K: 'static, V: 'static, P: Pipe<(K, V)>> Dataset<(K, V), P> {
     /// ```
     #[track_caller]
     pub fn values(&self) -> Dataset<V, impl Pipe<V> + use<K, V, P>> {
-        self.map_at(Site::here("values"), |(_, value)| value)
+        self.map_at(Site::here("values"), adapt::value)
     }
 
     /// Applies `f` to each value. The keys stay where they are, so this keeps the partitioner.
@@ -307,8 +285,7 @@ impl<K: 'static, V: 'static, P: Pipe<(K, V)>> Dataset<(K, V), P> {
     where
         F: Fn(V) -> U + Sync + 'static,
     {
-        self.map_at(Site::here("map_values"), move |(key, value)| (key, f(value)))
-            .partitioned_as(&self.facts)
+        self.map_at(Site::here("map_values"), adapt::on_value(f)).partitioned_as(&self.facts)
     }
 
     /// Pairs each key with all that `f` gives for its value. This keeps the partitioner.

@@ -1,9 +1,9 @@
 //! Random choices that repeat: the same seed picks the same records in every run and retry.
 
+use super::adapt;
 use crate::engine::{Site, wit};
 use crate::{Dataset, Key, Pipe, Record, StableMap};
 use rand::{RngExt, SeedableRng};
-use std::rc::Rc;
 use wasmgrid_core::hash::hash_of;
 
 /// The generator that each partition gets. It is fast, and not for secrets.
@@ -43,14 +43,7 @@ impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
     where
         F: Fn(T, &mut PartitionRng) -> U + 'static,
     {
-        let f = Rc::new(f);
-        self.narrow(site, move |part, records| {
-            let (f, mut rng) = (f.clone(), partition_rng(seed, part.index));
-            records.map(move |record| {
-                part.scope.enter();
-                f(record, &mut rng)
-            })
-        })
+        self.narrow(site, adapt::with((seed, f), adapt::map_with_rng))
     }
 
     /// Keeps the records for which `keep` accepts a number drawn from `0.0..1.0`.
@@ -63,11 +56,9 @@ impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
     where
         F: Fn(&T, f64) -> bool + 'static,
     {
-        self.map_with_rng_at(site, seed, move |record, rng| {
-            keep(&record, rng.random()).then_some(record)
-        })
-        .filter_map_at(site, |kept| kept)
-        .partitioned_as(&self.facts)
+        self.map_with_rng_at(site, seed, adapt::keeping_by_lot(keep))
+            .filter_map_at(site, std::convert::identity)
+            .partitioned_as(&self.facts)
     }
 
     /// Keeps each record with probability `fraction`.
@@ -79,7 +70,7 @@ impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
     #[track_caller]
     pub fn sample(&self, fraction: f64, seed: u64) -> Dataset<T, impl Pipe<T> + use<T, P>> {
         assert!((0.0..=1.0).contains(&fraction), "the fraction {fraction} is not between 0 and 1");
-        self.keep_by_lot(Site::here("sample"), seed, move |_, lot| lot < fraction)
+        self.keep_by_lot(Site::here("sample"), seed, adapt::below(fraction))
     }
 
     /// Repeats each record a Poisson-distributed number of times, `rate` on average.
