@@ -9,7 +9,7 @@
 //! | Bytes | [`storage`], [`shuffle`], [`formats`] |
 //! | Guests | [`sandbox`], [`runner`] |
 //! | The grid | [`link`], [`worker`], [`access`], [`coordinator`], [`api`] |
-//! | People | [`cli`] |
+//! | People | [`ui`], [`cli`] |
 
 pub mod access;
 pub mod api;
@@ -35,4 +35,5 @@ pub mod spec;
 pub mod status;
 pub mod storage;
 pub mod task;
+pub mod ui;
 pub mod worker;

@@ -121,6 +121,17 @@ pub struct Tokens {
 }
 
 impl Tokens {
+    /// Accepts `root` alone.
+    pub fn only(store: &Store, root: Token) -> Self {
+        Self {
+            store: store.clone(),
+            root,
+            pin: None,
+            entries: RwLock::default(),
+            changing: Default::default(),
+        }
+    }
+
     /// Loads the named tokens. New ones will carry `pin`.
     pub async fn load(
         store: &Store,
@@ -131,13 +142,7 @@ impl Tokens {
             .get_with(PATH, |bytes| encoding::from_versioned_json(VERSION, bytes))
             .await?
             .unwrap_or_default();
-        Ok(Self {
-            store: store.clone(),
-            root,
-            pin,
-            entries: RwLock::new(entries),
-            changing: Default::default(),
-        })
+        Ok(Self { pin, entries: RwLock::new(entries), ..Self::only(store, root) })
     }
 
     /// Who bears this token. Hashes are compared, in constant time.

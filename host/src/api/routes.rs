@@ -31,6 +31,8 @@ pub struct App {
     pub coordinator: Arc<Coordinator>,
     /// Who may use it.
     pub tokens: Arc<Tokens>,
+    /// Whether the port speaks TLS.
+    pub is_secure: bool,
 }
 
 /// A request that is not served, with a message for its user.

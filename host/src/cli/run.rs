@@ -3,17 +3,18 @@
 use super::job::JobOptions;
 use super::run_lock::RunLock;
 use super::{follow, on_termination};
-use crate::access::Principal;
+use crate::access::{Principal, Token, Tokens};
 use crate::coordinator::Coordinator;
 use crate::link::Link;
 use crate::location::Location;
-use crate::machine;
 use crate::spec::Machine;
 use crate::storage::{Patience, Store};
 use crate::worker::Worker;
+use crate::{api, machine, ui};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
+use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 #[derive(Args)]
@@ -29,6 +30,9 @@ pub struct Run {
     /// How many tasks run at once [default: the cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
     slots: Option<u32>,
+    /// Serves the job's web page on loopback, and goes on doing so until Ctrl-C
+    #[arg(long)]
+    ui: bool,
 }
 
 pub fn default_store() -> Result<Location> {
@@ -72,6 +76,10 @@ impl Run {
         on_termination(move || signal.cancel())?;
         coordinator.submit(request, &Principal::root()).await?;
 
+        if self.ui {
+            eprintln!("watch it at {}", serve_pages(&coordinator).await?);
+        }
+
         let ask = async |cursor, wait| {
             if interrupted.is_cancelled() {
                 coordinator.cancel(&id, "the job was interrupted");
@@ -79,9 +87,25 @@ impl Run {
             coordinator.follow(&id, cursor, wait).await?.context("the job has vanished")
         };
         let store_option = self.store.map_or(String::new(), |store| format!(" --store {store}"));
-        tokio::select! {
+        let result = tokio::select! {
             result = follow::to_end(ask, quiet, &store_option) => result,
             parting = worker => Err(parting?.err().context("the worker has stopped")?.into()),
+        };
+        if self.ui && !interrupted.is_cancelled() {
+            eprintln!("the job has ended, and its page is served until Ctrl-C");
+            interrupted.cancelled().await;
         }
+        result
     }
+}
+
+/// Returns a link that signs its user in.
+async fn serve_pages(coordinator: &Arc<Coordinator>) -> Result<String> {
+    let (listener, token) =
+        (tokio::net::TcpListener::bind("127.0.0.1:0").await?, Token::generate());
+    let link = format!("http://{}/sign-in?token={}", listener.local_addr()?, token.secret());
+    let tokens = Arc::new(Tokens::only(coordinator.store(), token));
+    let app = api::App { coordinator: coordinator.clone(), tokens, is_secure: false };
+    tokio::spawn(api::serve(listener, None, ui::router().with_state(app)));
+    Ok(link)
 }

@@ -6,8 +6,8 @@ use crate::access::{ServerIdentity, Token, Tokens};
 use crate::api::{self, App, ClientError};
 use crate::coordinator::Coordinator;
 use crate::location::Location;
-use crate::machine;
 use crate::worker::{Parting, Worker};
+use crate::{machine, ui};
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
 use clap::Args;
@@ -74,11 +74,12 @@ impl CoordinatorOptions {
         let app = App {
             coordinator: coordinator.clone(),
             tokens: Arc::new(Tokens::load(&store, root, pin.flatten()).await?),
+            is_secure: tls.is_some(),
         };
         let terminated = termination()?;
         text::print(format_args!("{}://{address}", if tls.is_some() { "https" } else { "http" }))?;
         tokio::select! {
-            served = api::serve(listener, tls, api::router().with_state(app)) => Ok(served?),
+            served = api::serve(listener, tls, api::router().merge(ui::router()).with_state(app)) => Ok(served?),
             error = coordinator.deposed() => Err(anyhow!("{error}")),
             // All that matters is in the log, so the next start goes on from here.
             () = terminated => Ok(()),

@@ -70,6 +70,7 @@ impl Sealed for Segment {
     const VERSION: u16 = 1;
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly all are the large one")]
 enum Request {
     Append(Record),
     Flush(oneshot::Sender<()>),

@@ -161,6 +161,11 @@ impl Coordinator {
         &self.store
     }
 
+    /// What tells its store from all others.
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
     /// What a job's claims say.
     pub fn holder(&self, job: &JobId) -> Holder {
         Holder { job: job.clone(), store: self.identity.clone(), lock: self.lock.clone() }

@@ -1,7 +1,7 @@
 //! What clients ask about jobs and workers.
 
 use super::ending::LISTED;
-use super::record::{Cursor, Heading, JobRecord, Update};
+use super::record::{Cursor, Heading, JobRecord, LogLine, Update};
 use super::{Collected, Coordinator};
 use crate::ids::JobId;
 use crate::status::{JobStatus, JobSummary, State, TaskTime, WorkerStatus};
@@ -74,6 +74,19 @@ impl Coordinator {
             Ok(active)
         } else {
             Ok(self.finished(id).await?.map(|record| record.timeline.clone()))
+        }
+    }
+
+    /// The end of a job's log.
+    pub async fn log_tail(&self, id: &JobId) -> Result<Vec<LogLine>> {
+        let active = self.core.lock().jobs.get(id).map(|job| job.transcript.tail());
+        match active {
+            Some(tail) => Ok(tail),
+            None => Ok(self
+                .finished(id)
+                .await?
+                .map(|record| record.transcript.tail())
+                .unwrap_or_default()),
         }
     }
 

@@ -55,6 +55,20 @@ impl Transcript {
         self.logged + self.stdout.len() as u64
     }
 
+    /// The last lines of the log, each on its own and cut to a readable length.
+    pub fn tail(&self) -> Vec<LogLine> {
+        let lines = self.lines.iter().rev().flat_map(|piece| {
+            piece
+                .text
+                .lines()
+                .rev()
+                .map(|line| LogLine { source: piece.source.clone(), text: format!("{line:.2000}") })
+        });
+        let mut tail: Vec<_> = lines.take(200).collect();
+        tail.reverse();
+        tail
+    }
+
     /// What follows `cursor`.
     pub fn since(&self, cursor: Cursor, epoch: u32, status: JobStatus) -> Update {
         let stdout = self.stdout.get(cursor.stdout..).unwrap_or_default();

@@ -1,7 +1,7 @@
 //! One attempt at a task: what it may read, and where it writes.
 
 use super::Context;
-use super::blocks::Disk;
+use super::blocks::{Disk, List};
 use super::watch::Watch;
 use crate::contract::{FileRange, Layout, NodeId, Tally};
 use crate::failure::Failure;
@@ -37,6 +37,9 @@ pub struct Assigned {
     requests: Arc<AtomicU64>,
     /// What the attempt's files are named after.
     name: AttemptId,
+    /// What it has cached or found cached. Other tasks see a new entry only after this one's report,
+    /// or they could be accepted without the tallies from computing it.
+    pub cached: BTreeMap<(NodeId, u32), List>,
 }
 
 impl Assigned {
@@ -61,6 +64,7 @@ impl Assigned {
             journal,
             readers,
             requests,
+            cached: BTreeMap::new(),
         }
     }
 
@@ -78,7 +82,7 @@ impl Assigned {
 
     /// The same task for a second try here, whose files must not meet those of the first.
     pub fn again(self) -> Self {
-        Self { name: AttemptId(self.name.0 | 1 << 63), ..self }
+        Self { name: AttemptId(self.name.0 | 1 << 63), cached: BTreeMap::new(), ..self }
     }
 
     pub fn is_second_try(&self) -> bool {
@@ -97,11 +101,12 @@ impl Assigned {
             failure
         });
         context.watches.remove(self.task.attempt);
-        let message = FromRunner::Finished(self.task.attempt, result);
-        if context.queue.len() >= DEEP_QUEUE {
-            context.outbox.send_soon(&message)
-        } else {
-            context.outbox.send(&message)
+        let cached = if result.is_ok() { self.cached } else { BTreeMap::new() };
+        context.cache.insert_after(cached, || {
+            context.outbox.send_soon(&FromRunner::Finished(self.task.attempt, result))
+        });
+        if context.queue.len() < DEEP_QUEUE {
+            context.outbox.flush();
         }
     }
 }
@@ -117,7 +122,6 @@ pub struct Attempt {
     pub assigned: Assigned,
     pub metrics: Metrics,
     pub spills: Disk,
-    pub cached: Vec<(NodeId, u32)>,
     started: Instant,
     /// Made on first use, so that starting an attempt cannot fail.
     sink: Option<Sink>,
@@ -135,12 +139,11 @@ impl Attempt {
     pub fn new(assigned: Assigned, started: Instant) -> Self {
         assigned.watch.set_waiting(false);
         let (spills, metrics) = (Disk::default(), Metrics::default());
-        let (cached, tallies, files) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let (tallies, files) = (Vec::new(), BTreeMap::new());
         Self {
             assigned,
             metrics,
             spills,
-            cached,
             started,
             sink: None,
             tallies,
@@ -330,7 +333,7 @@ impl Attempt {
             Sink::Parts(writer) => writer.close().map(|()| writer.is_slow_to_finish()),
             Sink::Nowhere => Ok(false),
         });
-        let Self { mut assigned, mut metrics, cached, tallies, sink, started, .. } = self;
+        let Self { mut assigned, mut metrics, tallies, sink, started, .. } = self;
         let (is_slow, sink) = match closed {
             Ok(is_slow) => (is_slow, sink.expect("it was just made")),
             Err(failure) => return assigned.end(context, Err(failure)),
@@ -339,6 +342,7 @@ impl Attempt {
         metrics.run_micros = started.elapsed().as_micros() as u64;
         metrics.store_requests = assigned.requests.load(Relaxed);
         let (attempt, own) = (assigned.task.attempt, context.clone());
+        let cached = assigned.cached.keys().copied().collect();
         let finish = async move {
             let report = match sink {
                 Sink::Runs(writer) => writer.finish().await,

@@ -7,7 +7,7 @@ use crate::contract::NodeId;
 use crate::failure::Failure;
 use crate::machine;
 use parking_lot::Mutex;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
@@ -110,11 +110,11 @@ impl Cache {
         self.partitions.lock().0.get(&(node, partition)).cloned()
     }
 
-    pub fn insert(&self, node: NodeId, partition: u32, list: List) {
+    /// Adds partitions in one step with `report`, as far as any reader of the cache can tell.
+    pub fn insert_after(&self, lists: BTreeMap<(NodeId, u32), List>, report: impl FnOnce()) {
         let (partitions, dead) = &mut *self.partitions.lock();
-        if !dead.contains(&node) {
-            partitions.insert((node, partition), list);
-        }
+        report();
+        partitions.extend(lists.into_iter().filter(|((node, _), _)| !dead.contains(node)));
     }
 
     pub fn remove(&self, nodes: &[NodeId]) {

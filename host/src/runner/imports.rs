@@ -1,6 +1,6 @@
 //! The `engine` interface of `wit/job.wit`. Nothing that the guest passes is trusted.
 
-use super::attempt::FileReader;
+use super::attempt::{Assigned, Attempt, FileReader};
 use super::blocks::List;
 use super::listing;
 use super::session::{Role, Session};
@@ -390,17 +390,13 @@ impl contract::HostBlocks for Session {
         partition: u32,
     ) -> Result<()> {
         let list = self.handles.lists.get(&list.rep()).ok_or_else(stale)?.0.clone();
-        let (attempt, context) = self.attempt()?;
-        limits::check_count(
+        let Assigned { task, cached, .. } = &mut self.attempt()?.0.assigned;
+        cached.extend(task.caches.contains(&node).then_some(((node, partition), list)));
+        Ok(limits::check_count(
             "the number of partitions that a task caches",
-            attempt.cached.len(),
+            cached.len(),
             limits::PARTITIONS,
-        )?;
-        if attempt.assigned.task.caches.contains(&node) {
-            context.cache.insert(node, partition, list);
-            attempt.cached.push((node, partition));
-        }
-        Ok(())
+        )?)
     }
 
     fn cached(
@@ -408,22 +404,19 @@ impl contract::HostBlocks for Session {
         node: NodeId,
         partition: u32,
     ) -> Result<Option<Resource<contract::Blocks>>> {
-        let (attempt, context) = self.attempt()?;
-        let list = context
-            .cache
-            .get(node, partition)
-            .filter(|_| attempt.assigned.task.caches.contains(&node));
-        *if list.is_some() {
-            &mut attempt.metrics.cache_hits
-        } else {
-            &mut attempt.metrics.cache_misses
-        } += 1;
-        // The coordinator may have restarted, or never heard from the attempt that cached it.
-        attempt.cached.extend(
-            (list.is_some() && (attempt.cached.len() as u64) < limits::PARTITIONS)
-                .then_some((node, partition)),
-        );
-        list.map(|list| self.handles.add_list(list, true)).transpose()
+        let (Attempt { assigned, metrics, .. }, context) = self.attempt()?;
+        let own = assigned.cached.get(&(node, partition)).cloned();
+        let list = own
+            .or_else(|| context.cache.get(node, partition))
+            .filter(|_| assigned.task.caches.contains(&node));
+        let Some(list) = list else {
+            metrics.cache_misses += 1;
+            return Ok(None);
+        };
+        metrics.cache_hits += 1;
+        // Reported again, as the coordinator may not have accepted the attempt that cached it.
+        assigned.cached.insert((node, partition), list.clone());
+        self.handles.add_list(list, true).map(Some)
     }
 
     fn drop(&mut self, list: Resource<contract::Blocks>) -> Result<()> {

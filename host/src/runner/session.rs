@@ -46,6 +46,7 @@ pub struct Session {
     is_out_of_memory: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "an instance has only one")]
 pub enum Role {
     Driver(Driver),
     /// A replica on its way to this task, since this time.

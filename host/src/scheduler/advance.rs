@@ -4,12 +4,11 @@ use super::progress::{Current, Progress, Snapshot, SnapshotState};
 use super::stage::{Role, Stage, StageTask};
 use crate::contract::{NodeId, Sink, Site, Span};
 use crate::failure::Failure;
-use crate::ids::{AttemptId, Digest, TaskId};
+use crate::ids::{Digest, TaskId};
 use crate::journal::{Answer, Blocks, Entry};
 use crate::limits;
 use crate::plan::{self, Kind, Link, PlanError, RIGID, Storage};
-use crate::shuffle;
-use crate::task::{InputRead, Product, Purpose, Read, Report, SavedOutput, Target, Task, Work};
+use crate::task::{Product, Report, SavedOutput};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,18 +18,18 @@ const ONLY_PARTITION: Span = Span { first: 0, count: 1 };
 const UNMERGED_BYTES: u64 = 512;
 
 impl Progress {
-    fn action(&self) -> &Current {
+    pub(super) fn action(&self) -> &Current {
         self.current.as_ref().expect("stages run only for an action")
     }
 
     /// The stage from which a stored node is read, if that is complete.
-    fn source_of(&self, node: NodeId) -> Option<&Stage> {
+    pub(super) fn source_of(&self, node: NodeId) -> Option<&Stage> {
         let stage =
             self.stages.get(&Role::Regroup(node)).or_else(|| self.stages.get(&Role::Store(node)));
         stage.filter(|stage| stage.is_complete())
     }
 
-    fn is_complete(&self, role: Role) -> bool {
+    pub(super) fn is_complete(&self, role: Role) -> bool {
         self.stages.get(&role).is_some_and(Stage::is_complete)
     }
 
@@ -147,7 +146,7 @@ impl Progress {
         weights
     }
 
-    fn add_stage(&mut self, role: Role, tasks: Vec<StageTask>, inputs: Vec<NodeId>) {
+    pub(super) fn add_stage(&mut self, role: Role, tasks: Vec<StageTask>, inputs: Vec<NodeId>) {
         let renamed = |site: &Site, step| Site {
             operator: format!("{} ({step})", site.operator),
             ..site.clone()
@@ -233,9 +232,6 @@ impl Progress {
         else {
             return Err(PlanError::Malformed("a task's report does not fit its stage").into());
         };
-        if current.snapshot == SnapshotState::Missing {
-            current.tallies.extend(report.tallies.iter().cloned());
-        }
         if role == Role::Act && matches!(current.action.sink, Sink::Collect) {
             current.answer_bytes =
                 current.answer_bytes.saturating_add(report.sizes.first().copied().unwrap_or(0));
@@ -246,7 +242,7 @@ impl Progress {
             )
             .map_err(|error| error.remedy(": save the dataset instead"))?;
         }
-        report.tallies.into_iter().for_each(|tally| self.add_tally(tally));
+        self.add_task_tallies(report.tallies);
         self.holding.insert(role);
         let stage = self.stages.get_mut(&role).expect("the role is current");
         let differs = stage.accept(task.index, report.product, &report.sizes);
@@ -351,164 +347,5 @@ impl Progress {
             fingerprint: current.fingerprint,
             answer: Answer::Action(blocks),
         }))
-    }
-
-    /// The key of the snapshot that the action waits to hear about.
-    pub(super) fn wanted_snapshot(&self) -> Option<Digest> {
-        let current =
-            self.current.as_ref().filter(|current| current.snapshot == SnapshotState::Unknown)?;
-        Some(self.snapshot_keys[&current.action.node])
-    }
-
-    pub(super) fn adopt_snapshot(
-        &mut self,
-        snapshot: Option<Arc<Snapshot>>,
-    ) -> Result<(), Failure> {
-        let Some(current) =
-            self.current.as_mut().filter(|current| current.snapshot == SnapshotState::Unknown)
-        else {
-            return Ok(());
-        };
-        let (node, role) = (current.action.node, Role::Store(current.action.node));
-        let snapshot = snapshot.filter(|snapshot| {
-            snapshot.covers(self.plan[node].partitions) && !self.stages.contains_key(&role)
-        });
-        current.snapshot =
-            if snapshot.is_some() { SnapshotState::Settled } else { SnapshotState::Missing };
-        if let Some(snapshot) = snapshot {
-            let inputs =
-                self.plan.stored_inputs(self.computed_by(role).expect("a snapshot has a parent"));
-            self.add_stage(
-                role,
-                snapshot.tasks.iter().map(|(span, _)| StageTask::new(*span, *span, 0)).collect(),
-                inputs,
-            );
-            let stage = self.stages.get_mut(&role).expect("it was just added");
-            (0..)
-                .zip(&snapshot.tasks)
-                .for_each(|(index, (_, product))| _ = stage.accept(index, product.clone(), &[]));
-            stage.sizes.clone_from(&snapshot.sizes);
-            stage.seal();
-            self.history.mark_reused(stage.number);
-            snapshot.tallies.iter().for_each(|tally| self.add_tally(tally.clone()));
-            self.snapshot_tallies.insert(node, snapshot.tallies.clone());
-        }
-        self.advance()
-    }
-
-    pub(super) fn settle_snapshot(&mut self) -> Result<(), Failure> {
-        self.unsaved.clear();
-        match &mut self.current {
-            Some(current) if current.snapshot == SnapshotState::Unsaved => {
-                current.snapshot = SnapshotState::Settled
-            }
-            _ => return Ok(()),
-        }
-        self.advance()
-    }
-
-    /// Whether all that a stage's tasks read is there.
-    pub(super) fn can_describe(&self, role: Role) -> bool {
-        let earlier = match role {
-            Role::Regroup(node) => Some(Role::Store(node)),
-            Role::Merge => Some(Role::Act),
-            Role::Store(_) | Role::Act => None,
-        };
-        earlier.is_none_or(|role| self.is_complete(role))
-            && self.stages[&role].inputs.iter().all(|&node| self.source_of(node).is_some())
-    }
-
-    /// An attempt at a task of a runnable stage.
-    pub(super) fn task(&self, role: Role, index: u32, attempt: AttemptId) -> Task {
-        let (stage, current) = (&self.stages[&role], self.action());
-        let StageTask { reads, writes, .. } = stage.tasks[index as usize];
-        let only_read =
-            |node, pieces| vec![Read { node, partitions: writes, behind_cache: None, pieces }];
-        let (work, purpose, stored) = match role {
-            Role::Store(node) => {
-                let purpose = self
-                    .snapshot_keys
-                    .get(&node)
-                    .map_or(Purpose::Shuffle, |key| Purpose::Snapshot(*key));
-                (Work::Store(node, reads), purpose, Vec::new())
-            }
-            Role::Regroup(node) => {
-                let pieces = self.stages[&Role::Store(node)].pieces_from(
-                    reads.range(),
-                    writes.range(),
-                    false,
-                );
-                (Work::Regroup, Purpose::Shuffle, only_read(node, pieces))
-            }
-            Role::Act => (Work::Act(reads), Purpose::Answer, Vec::new()),
-            Role::Merge => (
-                Work::Merge,
-                Purpose::Answer,
-                only_read(current.action.node, self.stages[&Role::Act].pieces(0..1)),
-            ),
-        };
-        let target = match (role, &current.action.sink) {
-            (Role::Act, Sink::Save(save)) => {
-                Target::Parts(save.clone(), (stage.tasks.len().ilog10() as u8 + 1).max(5))
-            }
-            _ => Target::Runs(writes, purpose),
-        };
-        let (id, action, fingerprint) =
-            (TaskId { stage: stage.number, index }, current.serial, current.fingerprint);
-        let mut task = Task {
-            id,
-            attempt,
-            action,
-            fingerprint,
-            work,
-            reads: stored,
-            inputs: Vec::new(),
-            caches: Vec::new(),
-            target,
-        };
-        for reached in self
-            .computed_by(role)
-            .map_or_else(Vec::new, |node| self.plan.reach(node, reads.range()))
-        {
-            let (node, partitions) = (reached.node, reached.partitions);
-            match &self.plan[node].kind {
-                Kind::Computed(_) => {}
-                Kind::Cached(_) => task.caches.extend(self.plan.is_caching(node).then_some(node)),
-                Kind::Stored(..) => {
-                    let pieces = self
-                        .source_of(node)
-                        .expect("the stage is runnable")
-                        .pieces(partitions.clone());
-                    task.reads.push(Read {
-                        node,
-                        partitions: Span::of(partitions),
-                        behind_cache: reached.behind_cache,
-                        pieces,
-                    });
-                }
-                Kind::Input(splits) => task.inputs.push(InputRead {
-                    node,
-                    root: splits.root.clone(),
-                    layout: splits.layout.clone(),
-                    first: partitions.start,
-                    partitions: splits.partitions
-                        [partitions.start as usize..partitions.end as usize]
-                        .to_vec(),
-                }),
-            }
-        }
-        task
-    }
-}
-
-impl Snapshot {
-    /// Whether this can be the manifest of a node with this many partitions.
-    fn covers(&self, partitions: u32) -> bool {
-        let end = self.tasks.iter().try_fold(0, |next, (span, product)| {
-            let fits = product.runs.iter().all(|run| run.is_well_formed(span.count as usize));
-            (fits && span.first == next && (1..=shuffle::INDEX_ENTRIES).contains(&span.count))
-                .then(|| span.range().end)
-        });
-        end == Some(partitions) && self.sizes.len() == partitions as usize
     }
 }

@@ -115,8 +115,7 @@ pub fn advice(stages: &[StageStatus], totals: &Metrics) -> Vec<String> {
         .max_by_key(|stage| slowest(stage))
         .and_then(|stage| Some((stage, stage.slowest.as_ref()?)))
     {
-        let read =
-            stages.iter().filter(|parent| stage.parents.contains(&parent.number)).next_back();
+        let read = stages.iter().rfind(|parent| stage.parents.contains(&parent.number));
         advice.push(format!(
             "task {}.{} of {} took {:.0} times the median{}",
             stage.number,

@@ -1,10 +1,11 @@
 //! Decides what runs where. It has no I/O and no clock: [`Event`]s go in, [`Command`]s come out.
 //!
-//! `progress` and `advance` know what a job needs next, and are all that is logged. `job` and
-//! `queue` know which attempts are out, `placement` hands out more, and `faults` deals with those
-//! that fail. All of that is simply dropped when the coordinator restarts.
+//! `progress`, `advance` and `snapshots` know what a job needs next, and are all that is logged.
+//! `job` and `queue` know which attempts are out, `placement` and `describe` hand out more, and
+//! `faults` deals with those that fail. All of that is dropped when the coordinator restarts.
 
 mod advance;
+mod describe;
 mod faults;
 mod history;
 mod invariants;
@@ -12,9 +13,10 @@ mod job;
 mod placement;
 mod progress;
 mod queue;
-pub mod simulation;
+mod snapshots;
 mod stage;
 
+pub use invariants::Broken;
 pub use progress::{Change, Outcome, Progress, Snapshot};
 
 use crate::failure::Failure;
@@ -294,6 +296,10 @@ impl Scheduler {
                 self.refresh_queues(&job_id);
             }
             (Ok(report), Some(_)) => {
+                // What it has cached may be read in place of computing it, so its tallies count.
+                if !report.cached.is_empty() && !report.tallies.is_empty() {
+                    job.apply(Change::Tallied(report.tallies), &mut self.out);
+                }
                 let objects: Vec<_> =
                     report.product.runs.iter().filter_map(|run| run.object().cloned()).collect();
                 self.out

@@ -29,6 +29,8 @@ pub enum Change {
     Driver(Step),
     /// An attempt, on the worker of this name, has been accepted.
     Done(TaskId, Box<Report>, Arc<str>),
+    /// An attempt that was not accepted has added these to accumulators, and filled a cache.
+    Tallied(Vec<Tally>),
     /// A task's product is missing or damaged.
     Lost(TaskId),
     /// The store has been asked for the current action's snapshot.
@@ -165,7 +167,10 @@ impl Progress {
         }
         self.history.now_micros = micros;
         let result = match change {
-            Change::Floats(floats) => Ok(self.floats = Some(floats)),
+            Change::Floats(floats) => {
+                self.floats = Some(floats);
+                Ok(())
+            }
             Change::Driver(Step::Print(text)) => {
                 self.printed += text.len() as u64;
                 self.printed_since_entry += text.len() as u64;
@@ -174,6 +179,10 @@ impl Progress {
             }
             Change::Driver(Step::Call(effects, call)) => self.call(effects, call),
             Change::Done(task, report, worker) => self.accept(task, *report, worker),
+            Change::Tallied(tallies) => {
+                self.add_task_tallies(tallies);
+                Ok(())
+            }
             Change::Lost(task) => self.lose(task),
             Change::SnapshotFound(snapshot) => self.adopt_snapshot(snapshot),
             Change::SnapshotSaved => self.settle_snapshot(),
@@ -187,8 +196,8 @@ impl Progress {
     }
 
     fn call(&mut self, effects: Effects, call: Call) -> Result<(), Failure> {
-        if self.current.is_some() {
-            return Err(PlanError::Malformed("an action started inside another").into());
+        if self.current.is_some() || self.floats.is_none() {
+            return Err(PlanError::Malformed("the driver has called out of turn").into());
         }
         effects.changes.into_iter().try_for_each(|change| self.plan.apply(change))?;
         effects.tallies.into_iter().for_each(|tally| self.add_tally(tally));
@@ -204,7 +213,8 @@ impl Progress {
             Call::Start(fingerprint, action, site) => self.start(fingerprint, action, site),
             Call::EndRound(number, state) => self.end_round(number as usize, state),
             Call::Finish => {
-                Ok(self.outcome = Some(Outcome::Succeeded(std::mem::take(&mut self.saved))))
+                self.outcome = Some(Outcome::Succeeded(std::mem::take(&mut self.saved)));
+                Ok(())
             }
         }
     }
@@ -219,6 +229,15 @@ impl Progress {
             limits::JOURNAL_ENTRIES,
         )
         .map_err(|error| error.remedy(": move that work into `job.compute`").into())
+    }
+
+    pub(super) fn add_task_tallies(&mut self, tallies: Vec<Tally>) {
+        if let Some(current) =
+            self.current.as_mut().filter(|current| current.snapshot == SnapshotState::Missing)
+        {
+            current.tallies.extend(tallies.iter().cloned());
+        }
+        tallies.into_iter().for_each(|tally| self.add_tally(tally));
     }
 
     pub(super) fn add_tally(&mut self, tally: Tally) {

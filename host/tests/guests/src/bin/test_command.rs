@@ -1,0 +1,3 @@
+//! A component of another world.
+
+fn main() {}
