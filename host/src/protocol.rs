@@ -24,6 +24,8 @@ pub const VERSION_HEADER: &str = "wasmgrid-protocol";
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// How long a link may be silent before its other end counts as gone.
 pub const SILENCE: Duration = Duration::from_secs(10);
+/// How long a job process that is told to end may take to finish a request to the store.
+pub const LAST_WORDS: Duration = Duration::from_secs(1);
 
 /// From the coordinator to a worker.
 #[derive(Debug, Serialize, Deserialize)]

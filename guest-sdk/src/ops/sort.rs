@@ -69,7 +69,7 @@ impl<K: Record + Ord, V: 'static, P: Pipe<(K, V)>> Dataset<(K, V), P> {
         let samples = self.shuffle(site, Spread::ONE, move |task, buckets| {
             let share = |total: u64| (total * task.len() as u64).div_ceil(sources.into()) as usize;
             // A floor, in case a few tasks hold most of the data; a ceiling, for very many tasks.
-            let wanted = share(24 * u64::from(partitions)).max(share(1 << 21).min(512));
+            let wanted = share(64 * u64::from(partitions)).max(share(1 << 21).min(512));
             let (samples, seen) =
                 sample(records(task.clone()).map(|(key, _)| key), wanted, task.start);
             let weight = seen as f64 / samples.len() as f64;

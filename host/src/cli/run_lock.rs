@@ -80,8 +80,9 @@ async fn clear(path: &Path, is_at_hand: impl Fn(&Location) -> bool) -> Result<()
         return Ok(());
     };
     for output in outputs.iter().filter(|output| is_at_hand(output)) {
-        if let Some(claim) = Claim::find(output, &holder).await? {
-            claim.release().await?;
+        match Claim::find(output, &holder).await? {
+            Some(claim) => claim.release().await?,
+            None => Claim::tidy(output, false).await,
         }
     }
     if is_at_hand(&store) {

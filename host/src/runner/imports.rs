@@ -26,7 +26,7 @@ const BLOCKS_IN_A_TASK: u64 = 1 << 24;
 /// The bytes of a name, a path or a line of the summary.
 const TEXT_BYTES: u64 = 4096;
 /// What the driver may do between two journaled calls.
-const PENDING_BYTES: u64 = 256 << 20;
+const PENDING_BYTES: u64 = 512 << 20;
 
 enum Reader {
     Stored(shuffle::Blocks),

@@ -17,10 +17,10 @@ use crate::encoding;
 use crate::failure::{Cause, Failure};
 use crate::ids::AttemptId;
 use crate::journal::Journal;
-use crate::protocol::{Assignment, FromRunner, ToRunner};
+use crate::protocol::{Assignment, FromRunner, LAST_WORDS, ToRunner};
 use crate::sandbox::{self, Program, Setup};
 use crate::spec::{Floats, JobSpec};
-use crate::storage::{Patience, Store, block_on};
+use crate::storage::{Patience, Store, block_on, stop_uploading};
 use blocks::Cache;
 use outbox::Outbox;
 use session::Session;
@@ -147,6 +147,7 @@ pub fn serve() -> io::Result<()> {
         }
     }
     // Guests may still be running, and nobody wants their results.
+    block_on(async { tokio::time::timeout(LAST_WORDS, stop_uploading()).await.ok() });
     std::process::exit(0)
 }
 

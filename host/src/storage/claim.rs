@@ -11,7 +11,8 @@ use crate::ids::JobId;
 use crate::location::Location;
 use crate::task::SavedOutput;
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
+use std::fs::DirEntry;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Why an output cannot be written.
@@ -204,19 +205,43 @@ impl Claim {
         commit::roll_forward(&self.output).await?;
         commit::clear_staging(&self.output, &staging_directory(&self.file.holder.job)).await?;
         self.output.delete(&[claim_name(self.number)]).await?;
-        if let Location::Local(path) = self.output.location().clone() {
-            let made_directory = self.file.made_directory;
-            // Each goes only if it is empty, as another job may have claimed it by now.
-            blocking(move || {
-                let work = path.join(WORK);
-                let empty = [work.join("staging"), work.join("claims"), work]
-                    .into_iter()
-                    .chain(made_directory.then_some(path));
-                empty.for_each(|directory| _ = std::fs::remove_dir(directory));
-            })
-            .await;
-        }
+        Self::tidy(self.output.location(), self.file.made_directory).await;
         Ok(())
+    }
+
+    /// Removes empty work directories from a local output that nobody claims, and the temporary
+    /// files of writes that were cut off. Those end in `#` and a number, and no listing shows them.
+    pub async fn tidy(location: &Location, made_directory: bool) {
+        let Location::Local(path) = location.clone() else { return };
+        blocking(move || {
+            let work = path.join(WORK);
+            let files =
+                |directory: &Path| std::fs::read_dir(directory).into_iter().flatten().flatten();
+            let (temporary, claims): (Vec<_>, Vec<_>) = files(&work.join("claims"))
+                .partition(|file| file.file_name().to_string_lossy().contains('#'));
+            if !claims.is_empty() {
+                return;
+            }
+            let of = |name: &'static str| {
+                move |file: &DirEntry| {
+                    file.file_name()
+                        .to_string_lossy()
+                        .split_once('#')
+                        .is_some_and(|(own, _)| own == name)
+                }
+            };
+            let own = files(&work)
+                .filter(of("intent"))
+                .chain(files(&path).filter(of(commit::SUCCESS)))
+                .chain(temporary);
+            own.for_each(|file| _ = std::fs::remove_file(file.path()));
+            // Each goes only if it is empty, as another job may have claimed it by now.
+            let empty = [work.join("staging"), work.join("claims"), work]
+                .into_iter()
+                .chain(made_directory.then_some(path));
+            empty.for_each(|directory| _ = std::fs::remove_dir(directory));
+        })
+        .await;
     }
 
     /// Removes what a job's late attempts have staged since it ended.

@@ -13,7 +13,7 @@ pub use claim::{Claim, Holder, OutputError};
 pub use directory::{Directory, Object, Patience};
 pub use file::PinnedFile;
 pub use listing::ListError;
-pub use staging::{StagedFile, Stager};
+pub use staging::{StagedFile, Stager, stop_uploading};
 pub use store::Store;
 
 use crate::encoding::DecodeError;

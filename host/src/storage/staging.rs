@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
+use tokio::sync::RwLock;
 use tokio::task::JoinHandle;
 
 /// Parts start at this size and grow, because S3 allows 10,000.
@@ -23,6 +24,14 @@ const PART_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 4;
 /// How much of a local file is written before the kernel is asked to start on it.
 const WRITEBACK_BYTES: u64 = 4 << 20;
+
+/// Shared by each upload that has begun and has no note yet.
+static UNNOTED: RwLock<()> = RwLock::const_new(());
+
+/// Waits until every upload that has begun can be aborted, and lets no other begin.
+pub async fn stop_uploading() {
+    std::mem::forget(UNNOTED.write().await);
+}
 
 /// What it takes to abort an upload.
 #[derive(Serialize, Deserialize)]
@@ -89,6 +98,7 @@ impl Stager {
 
 async fn begin_upload(output: Directory, part: StagedPart) -> Result<String, Failure> {
     let cloud = output.cloud.as_ref().expect("it is not local");
+    let _unnoted = UNNOTED.read().await;
     let id = output.check(
         "write",
         &part.name,

@@ -3,7 +3,7 @@
 use crate::encoding;
 use crate::failure::{Cause, Failure};
 use crate::limits;
-use crate::protocol::{Assignment, FromRunner, SILENCE, ToRunner};
+use crate::protocol::{Assignment, FromRunner, LAST_WORDS, SILENCE, ToRunner};
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
 use std::io;
@@ -84,8 +84,9 @@ async fn supervise(
     heard: impl FnMut(FromRunner),
     killed: CancellationToken,
 ) -> Option<Failure> {
-    let (input, output) =
+    let (input, mut output) =
         (child.stdin.take().expect("it is piped"), child.stdout.take().expect("it is piped"));
+    let uploads = assignment.spec.outputs.iter().any(|output| output.as_local().is_none());
     let write = async {
         // If the pipe breaks, reading tells why.
         let _ = write(input, assignment, queued).await;
@@ -94,9 +95,13 @@ async fn supervise(
     let is_frozen = tokio::select! {
         biased;
         () = killed.cancelled() => None,
-        is_frozen = read(output, heard) => Some(is_frozen),
+        is_frozen = read(&mut output, heard) => Some(is_frozen),
         () = write => None,
     };
+    if uploads && is_frozen.is_none() {
+        // Its input has closed, so it ends once it has noted the uploads that must be aborted.
+        let _ = tokio::time::timeout(LAST_WORDS, child.wait()).await;
+    }
     let _ = child.start_kill();
     let status =
         child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string());
@@ -121,7 +126,7 @@ async fn write(
 }
 
 /// Passes on messages until there are no more, and says whether that is because of silence.
-async fn read(output: ChildStdout, mut heard: impl FnMut(FromRunner)) -> bool {
+async fn read(output: &mut ChildStdout, mut heard: impl FnMut(FromRunner)) -> bool {
     let mut pipe = FramedRead::with_capacity(output, codec(), 64 << 10);
     loop {
         let Ok(frame) = tokio::time::timeout(3 * SILENCE, pipe.next()).await else { return true };
