@@ -55,7 +55,7 @@ fn main(job: &Job) -> Result<()> {
             while black_box(true) {}
             Ok(())
         }
-        "grow" => each(|_| _ = black_box(Vec::from_iter((0..).map(|_| vec![1u8; 1 << 20])))),
+        "grow" => each(|_| _ = black_box(Vec::from_iter((0..4000).map(|_| vec![1u8; 1 << 20])))),
         "recurse" => each(|i| _ = recurse(i)),
         "flood" => {
             job.range(0..1)
