@@ -16,7 +16,9 @@ async def install(package: str, directory: str) -> None:
 
 
 if micromamba := shutil.which("micromamba"):
-    subprocess.run([micromamba, "create", "-yqc", "conda-forge", "-p", *sys.argv[:0:-1]], check=True)
+    subprocess.run(
+        [micromamba, "create", "-yqc", "conda-forge", "-p", *sys.argv[:0:-1]], check=True
+    )
 else:
     asyncio.run(install(*sys.argv[1:]))
     os._exit(0)

@@ -46,7 +46,9 @@ def minio() -> Iterator[int]:
         port: int = probe.getsockname()[1]
     variables = dict.fromkeys(["MINIO_UPDATE", "MINIO_CALLHOME_ENABLE", "MINIO_BROWSER"], "off")
     variables |= {"MINIO_ROOT_USER": "testkey", "MINIO_ROOT_PASSWORD": "testsecret"}
-    with server(TARGET / "tools/bin/minio", "server", f"--address=127.0.0.1:{port}", data, **variables):
+    with server(
+        TARGET / "tools/bin/minio", "server", f"--address=127.0.0.1:{port}", data, **variables
+    ):
         time.sleep(3)
         yield port
 
@@ -57,7 +59,9 @@ def proxy(upstream: int, delay: float) -> int:
     async def pump(source: asyncio.StreamReader, sink: asyncio.StreamWriter, wait: float) -> None:
         with suppress(OSError):
             while chunk := await source.read(4 << 20):
-                if wait and chunk.startswith((b"GET /", b"PUT /", b"POST /", b"HEAD /", b"DELETE /")):
+                if wait and chunk.startswith(
+                    (b"GET /", b"PUT /", b"POST /", b"HEAD /", b"DELETE /")
+                ):
                     await asyncio.sleep(wait)
                 sink.write(chunk)
                 await sink.drain()

@@ -63,7 +63,14 @@ def run(runs: int) -> None:
             their_read = median(runs, partial(in_duckdb, query))
             if their_read.stdout != read.stdout:
                 raise SystemExit(f"{name}: DuckDB reads {their_read.stdout}, not {read.stdout}")
-            row(name, megabytes, write.seconds, their_write.seconds, read.seconds, their_read.seconds)
+            row(
+                name,
+                megabytes,
+                write.seconds,
+                their_write.seconds,
+                read.seconds,
+                their_read.seconds,
+            )
 
     shutil.rmtree(saved)
     saved.mkdir()

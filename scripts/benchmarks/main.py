@@ -53,7 +53,9 @@ def main() -> None:
             case "model":
                 model(options.runs)
             case "scheduler":
-                subprocess.run(["cargo", "bench", "-qp", "wasmgrid", "--bench=scheduler"], check=True)
+                subprocess.run(
+                    ["cargo", "bench", "-qp", "wasmgrid", "--bench=scheduler"], check=True
+                )
             case "cluster" if options.data:
                 cluster.run(options.runs, options.data.absolute())
             case _:

@@ -19,8 +19,10 @@ struct BadLine(serde_json::Error);
 impl fmt::Display for BadLine {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.0.to_string().replace(" at line 1 column ", " at column "))?;
-        if self.0.is_eof() {
-            f.write_str(" (JSON Lines has one whole value on each line)")?;
+        if !self.0.is_data() {
+            f.write_str(
+                " (JSON Lines has one whole value on each line, and lines end in LF or CRLF)",
+            )?;
         }
         Ok(())
     }

@@ -90,7 +90,7 @@ impl Scheduler {
         mut failure: Failure,
     ) {
         failure.worker = Some(self.workers[&worker].name.to_string());
-        self.note_retry(id, task);
+        self.note_retry(id, task.filter(|_| failure.cause != Cause::Job));
         let faults = &mut self.jobs.get_mut(id).expect("the job is known").faults;
         let change = match failure.cause {
             Cause::Job => Some(Change::Failed(failure)),

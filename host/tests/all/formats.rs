@@ -68,13 +68,15 @@ fn files_as_people_and_spreadsheets_save_them_give_the_clean_result() {
 #[test]
 fn what_is_ambiguous_or_broken_is_refused_with_its_place_and_cause() {
     let bed = Bed::new();
-    let cases: [(&str, &[u8], &[&str]); 11] = [
+    let cases: [(&str, &[u8], &[&str]); 13] = [
         (
             "aggregate",
             b"ip,revenue\na,5\nb,\"1,200\"\n",
             &["line 3", "`revenue`", "\"1,200\"", "thousands"],
         ),
         ("aggregate", b"ip,revenue\na,1.200\n", &["line 2", "\"1.200\" is not a valid i64"]),
+        ("aggregate", b"ip,revenue\na,1.23E+11\n", &["line 2", "exponent notation"]),
+        ("convert jsonl csv", b"{\"a\":1}\r{\"a\":2}\r", &["line 1", "LF or CRLF"]),
         ("aggregate", b"ip,revenue\na,\n", &["line 2", "`Option`"]),
         ("aggregate", b"ip,income\na,5\n", &["`revenue` is missing", "\"income\""]),
         ("aggregate", b"a,5\nb,7\n", &["no row near the top names", "\"revenue\""]),

@@ -307,6 +307,9 @@ impl Cell<'_> {
                 text if text.contains(',') && !self.decimal_comma => {
                     ": remove thousands separators, or use `Csv::decimal_comma` if the comma is the decimal mark"
                 }
+                text if text.contains(['e', 'E']) && text.parse::<f64>().is_ok() => {
+                    ": exponent notation may have dropped digits, so export them all or read an `f64`"
+                }
                 _ => "",
             })
         })
