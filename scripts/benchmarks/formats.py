@@ -43,7 +43,7 @@ def in_duckdb(query: str) -> Timed:
 
 def run(runs: int) -> None:
     grid = (WASMGRID, "run", job("bench_formats"))
-    for rows in (8_600_000, 1000):
+    for rows in (9_400_000, 1000):
         source, saved = SCRATCH / "visits.parquet", SCRATCH / "saved"
         duckdb.sql(f"copy ({VISITS.format(rows=rows)}) to '{source}'")
         row(f"{rows} rows", "MB", "Write, s", "DuckDB", "Read, s", "DuckDB")

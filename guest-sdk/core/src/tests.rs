@@ -180,3 +180,18 @@ fn bounds_locate_keys_where_prefixes_mislead() {
         assert_eq!(Bounds::new(keys, false).locate(&key), expected);
     }
 }
+
+#[test]
+fn a_byte_that_is_not_text_is_found_anywhere_in_a_string() {
+    for len in 1..150 {
+        for at in 0..len {
+            let mut bytes = vec![b'a'; len];
+            let decode = |bytes: &Vec<u8>| {
+                postcard::from_bytes::<crate::Str>(&postcard::to_stdvec(bytes).unwrap())
+            };
+            assert_eq!(decode(&bytes).unwrap().as_bytes(), bytes);
+            bytes[at] = 0xff;
+            assert!(decode(&bytes).is_err(), "{at} of {len}");
+        }
+    }
+}

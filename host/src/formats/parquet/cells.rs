@@ -205,8 +205,24 @@ impl Column {
             || self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    /// Appends a cell in the record encoding.
+    /// Appends a cell in the record encoding. Short text, the commonest, needs no call.
+    #[inline(always)]
     pub fn encode(&self, row: usize, out: &mut Vec<u8>) -> Result<(), Box<BadCell>> {
+        if let (Values::Text(texts), Shape::Str, None) = (&self.values, &self.shape, &self.nulls)
+            && let text = texts.value(row).as_bytes()
+            && text.len() < 128
+        {
+            if self.is_optional {
+                out.push(1);
+            }
+            out.push(text.len() as u8);
+            out.extend_from_slice(text);
+            return Ok(());
+        }
+        self.encode_any(row, out)
+    }
+
+    fn encode_any(&self, row: usize, out: &mut Vec<u8>) -> Result<(), Box<BadCell>> {
         let is_null = self.is_null(row);
         if self.is_optional {
             out.push((!is_null).into());
