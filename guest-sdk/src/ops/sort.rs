@@ -7,6 +7,7 @@ use crate::dataset::{Spread, StoredPipe};
 use crate::engine::Site;
 use crate::{Dataset, Pipe, Record};
 use rand::RngExt;
+use std::iter::repeat_with;
 use wasmgrid_core::inspect::heap_size;
 use wasmgrid_core::sort::{self, Bounds, ByKey};
 
@@ -47,7 +48,10 @@ fn sample<K: Record>(
             held += heap_size(&key);
             samples.push((key, seen));
             if samples.len() >= 2 * wanted || held > HEAP {
-                samples = std::mem::take(&mut samples).into_iter().step_by(2).collect();
+                // Either of each pair, as always the first would miss keys that alternate.
+                let mut keep =
+                    repeat_with(|| rng.random::<bool>()).flat_map(|first| [first, !first]);
+                samples.retain(|_| keep.next() == Some(true));
                 (held, stride) = (held / 2, u64::saturating_mul(stride, 2).min(1 << 40));
             }
             next += rng.random_range(stride.div_ceil(2)..=stride + stride / 2);
