@@ -80,10 +80,13 @@ impl Run {
             eprintln!("watch it at {}", serve_pages(&coordinator).await?);
         }
 
+        let (signal, own, job) = (interrupted.clone(), coordinator.clone(), id.clone());
+        tokio::spawn(async move {
+            signal.cancelled().await;
+            own.cancel(&job, "the job was interrupted");
+        });
+
         let ask = async |cursor, wait| {
-            if interrupted.is_cancelled() {
-                coordinator.cancel(&id, "the job was interrupted");
-            }
             coordinator.follow(&id, cursor, wait).await?.context("the job has vanished")
         };
         let store_option = self.store.map_or(String::new(), |store| format!(" --store {store}"));

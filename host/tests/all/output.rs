@@ -226,7 +226,8 @@ fn of_jobs_that_race_for_an_output_one_writes_it() {
 #[test]
 fn an_interrupted_run_cleans_up() {
     for bed in Bed::both() {
-        let mut run = bed.start("run @test_faults --store %store --output %out -- stages 50 0");
+        let mut run =
+            bed.start("run @test_faults --slots 2 --store %store --output %out -- stages 200 0");
         run.wait_to_print("reduce 3");
         run.signal(libc::SIGINT);
         assert_eq!(run.wait().fails_with(&["interrupted"]).code, Some(4));
