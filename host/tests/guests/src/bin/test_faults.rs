@@ -37,16 +37,10 @@ fn main(job: &Job) -> Result<()> {
         }
         "hot_key" => {
             let pairs = job.range(0..3_000_000).map(|i| (if i % 4 > 0 { 0 } else { i }, i));
-            println!(
-                "{}",
-                pairs
-                    .group_by_key()
-                    .map(|(_, values)| values
-                        .into_iter()
-                        .map(|i| black_box(i.to_string()).len())
-                        .sum::<usize>())
-                    .sum()
-            );
+            // A nap, so that the task is slow on any machine.
+            let slowly = |len: u64| (sleep(Duration::from_millis(len / 2000)), len).1;
+            let sizes = pairs.group_by_key().map(|(_, values)| values.len());
+            println!("{}", sizes.filter(|len| *len > 1).map(slowly).sum());
             Ok(())
         }
         "spill" => Ok(_ = job.range(0..4_000_000).map(|i| (0, i)).group_by_key().count()),
