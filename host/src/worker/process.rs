@@ -13,6 +13,10 @@ use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 use tokio_util::sync::CancellationToken;
 
+/// Huge pages speed up large tables, but keep hundreds of MiB of half-used buffers resident. A job
+/// that asks for less task memory than this would rather have the memory.
+const HUGE_PAGES_FROM: u64 = 256 << 20;
+
 /// A running job process. Dropping this kills it.
 pub struct JobProcess {
     messages: mpsc::UnboundedSender<ToRunner>,
@@ -32,7 +36,7 @@ impl JobProcess {
         let ((messages, queued), kill) = (mpsc::unbounded_channel(), CancellationToken::new());
         let killed = kill.clone();
         tokio::spawn(async move {
-            ended(match spawn() {
+            ended(match spawn(assignment.spec.memory) {
                 Ok(child) => supervise(child, assignment, queued, heard, killed).await,
                 Err(error) => Some(Failure::new(
                     Cause::Crash,
@@ -60,13 +64,16 @@ impl Drop for JobProcess {
     }
 }
 
-fn spawn() -> io::Result<Child> {
+fn spawn(task_memory: u64) -> io::Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command
         .arg(JobProcess::COMMAND)
         .env_remove("WASMGRID_TOKEN")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped());
+    if task_memory < HUGE_PAGES_FROM {
+        command.env("MIMALLOC_ALLOW_THP", "0");
+    }
     // Ctrl-C in a terminal is for the worker, which then decides what becomes of its jobs.
     #[cfg(unix)]
     command.process_group(0);
