@@ -331,9 +331,9 @@ impl Scheduler {
         }
     }
 
-    /// Forgets a job that has ended, and returns its timeline.
-    pub fn remove(&mut self, id: &JobId) -> Vec<TaskTime> {
-        self.jobs.remove(id).map_or_else(Vec::new, |job| job.progress.history.timeline.into())
+    /// Forgets a job that has ended.
+    pub fn remove(&mut self, id: &JobId) {
+        self.jobs.remove(id);
     }
 
     /// How a job is doing. `summary` has what only the coordinator knows.
