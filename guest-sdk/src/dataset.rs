@@ -1,16 +1,17 @@
 //! The dataset, and the primitives that its operators are built from.
 
-use crate::engine::tasks::Stored;
 use crate::engine::{self, Site, host, wit};
 use crate::lineage::Lineage;
 use crate::pipe::{Boxed, Pipe};
-use crate::shared::accumulator::{Operator, Scope};
-use crate::shared::bad_records::ErrorBudget;
+use crate::tallies::accumulator::{Operator, Scope};
+use crate::tallies::bad_records::ErrorBudget;
+use crate::tasks::Stored;
 use std::any::Any;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::rc::Rc;
-use wasmgrid_core::codec::{self, Decoder, Encoder};
+use wasmgrid_core::buckets::{self, Buckets};
+use wasmgrid_core::codec::{Decoder, Encoder};
 use wasmgrid_core::{Budget, Record};
 
 /// A lazy, immutable, partitioned collection of `T`.
@@ -112,6 +113,11 @@ impl Facts {
         Self::declare(site, node, partitions, &parents)
     }
 
+    /// Declares a node that has no parents.
+    pub fn generated(site: Site, partitions: u32, source_bytes: u64) -> Self {
+        Self { source_bytes, ..Self::computed(site, partitions, &[]) }
+    }
+
     /// Partition `p` reads this dataset's partition `p - offset`.
     pub fn shifted(&self, offset: u32) -> (&Self, wit::Dependency) {
         (self, wit::Dependency::Shifted(wit::Shift { parent: self.node.id, offset }))
@@ -147,11 +153,8 @@ impl Spread {
         Self { partitions, elastic: false }
     }
 
-    /// Many small partitions, whose tables and sorts fit the CPU's cache. The scheduler puts
-    /// neighbours into one task by their measured size, so their number costs little.
     pub fn following(source_bytes: u64) -> Self {
-        let partitions = (source_bytes >> 24).next_power_of_two().clamp(256, 1 << 18);
-        Self { partitions: partitions as u32, elastic: true }
+        Self { partitions: buckets::default_partitions(source_bytes), elastic: true }
     }
 }
 
@@ -246,9 +249,9 @@ impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
             wit::Node::Shuffled(wit::Shuffle { parent: self.facts.node.id, partitions, elastic });
         let facts = Facts::declare(site, node, partitions, &[&self.facts]);
         Dataset::stored(facts, move |sources| {
-            let mut buckets = Buckets::new(partitions);
+            let mut buckets = Buckets::new(partitions, engine::task_memory(), host::write as _);
             write(sources, &mut buckets);
-            buckets.flush();
+            buckets.finish();
         })
     }
 }
@@ -273,7 +276,7 @@ impl<T: Record, P: Pipe<T>> Dataset<T, P> {
         let pipe = self.pipe.clone();
         let stored = Dataset::stored(facts, move |sources| {
             for partition in sources {
-                codec::Encoder::default()
+                Encoder::default()
                     .write_all(pipe.open(partition), |block| host::write(partition, block));
             }
         });
@@ -362,38 +365,5 @@ impl<T, P: Pipe<T>> Iterator for Chained<T, P> {
             state = records.fold(state, &mut step);
         }
         state
-    }
-}
-
-/// The writing side of a shuffle: a small buffer for each new partition.
-pub(crate) struct Buckets<T> {
-    encoders: Vec<Encoder<T>>,
-    block_bytes: usize,
-}
-
-impl<T: Record> Buckets<T> {
-    fn new(partitions: u32) -> Self {
-        let block_bytes =
-            (engine::task_memory() / 64 / partitions as usize).clamp(16, codec::BLOCK_BYTES);
-        Self { encoders: (0..partitions).map(|_| Encoder::default()).collect(), block_bytes }
-    }
-
-    pub fn len(&self) -> u32 {
-        self.encoders.len() as u32
-    }
-
-    #[inline(always)]
-    pub fn push(&mut self, partition: u32, record: &T) {
-        let encoder = &mut self.encoders[partition as usize];
-        encoder.push(record);
-        if encoder.has_reached(self.block_bytes) {
-            encoder.flush(|block| host::write(partition, block));
-        }
-    }
-
-    fn flush(&mut self) {
-        for (partition, encoder) in (0..).zip(&mut self.encoders) {
-            encoder.flush(|block| host::write(partition, block));
-        }
     }
 }

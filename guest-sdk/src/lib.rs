@@ -20,6 +20,8 @@
 //! action needs `serde`.
 
 mod actions;
+#[cfg(target_arch = "wasm32")]
+mod component;
 mod dataset;
 mod engine;
 mod error;
@@ -29,6 +31,8 @@ mod lineage;
 mod ops;
 mod pipe;
 mod shared;
+mod tallies;
+mod tasks;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 
@@ -37,14 +41,14 @@ pub use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 pub use dataset::Dataset;
 pub use error::JobError;
 pub use job::Job;
-pub use ops::{PartitionRng, Partitioner};
+pub use ops::{Cached, PartitionRng, Partitioner};
 pub use pipe::{Boxed, Pipe, Records};
 pub use rand;
-pub use shared::accumulator::Accumulator;
-pub use shared::bad_records::ErrorBudget;
 pub use shared::broadcast::Broadcast;
 pub use shared::json::Json;
 pub use shared::tables::{Lookup, Numbers};
+pub use tallies::accumulator::Accumulator;
+pub use tallies::bad_records::ErrorBudget;
 pub use wasmgrid_core::group::{Group, GroupIter};
 pub use wasmgrid_core::hash::{StableMap, StableSet};
 pub use wasmgrid_core::{Key, Record, Str, Words};

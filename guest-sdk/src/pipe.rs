@@ -33,13 +33,8 @@ impl<T: 'static> Boxed<T> {
     pub(crate) fn new(pipe: impl Pipe<T>) -> Self {
         match (&pipe as &dyn std::any::Any).downcast_ref::<Self>() {
             Some(boxed) => boxed.clone(),
-            None => Self::choosing(move |partition| Records::new(pipe.open(partition))),
+            None => Self(Rc::new(move |partition| Records::new(pipe.open(partition)))),
         }
-    }
-
-    /// A pipe whose partitions may be computed in different ways.
-    pub(crate) fn choosing(open: impl Fn(u32) -> Records<T> + 'static) -> Self {
-        Self(Rc::new(open))
     }
 }
 

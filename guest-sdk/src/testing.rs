@@ -14,7 +14,7 @@
 //! ```
 
 use crate::engine::local::{Files, GRID, Grid};
-use crate::shared::{accumulator, bad_records};
+use crate::tallies::{accumulator, bad_records};
 use crate::{Job, Result};
 
 /// A job with no inputs or outputs. It replaces any earlier one on this thread.
@@ -65,7 +65,7 @@ impl TestJob {
     /// Runs `main`, and returns the text of each output: its part files joined, uncompressed.
     pub fn run(self, main: impl FnOnce(&Job) -> Result<()>) -> Result<Vec<String>> {
         self.start();
-        Job::run(main)?;
+        crate::tasks::run_main(main)?;
         let outputs = GRID.take().outputs.into_iter();
         outputs
             .map(|files| Ok(String::from_utf8(files.into_values().flatten().collect())?))

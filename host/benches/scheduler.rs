@@ -8,8 +8,8 @@ use wasmgrid::contract::*;
 use wasmgrid::ids::WorkerId;
 use wasmgrid::plan::PlanChange;
 use wasmgrid::protocol::*;
+use wasmgrid::runs::{self, Data, Run};
 use wasmgrid::scheduler::{Command, Event, Outcome, Progress, Scheduler};
-use wasmgrid::shuffle::{self, Data, Run};
 use wasmgrid::spec::{JobSpec, Machine};
 use wasmgrid::task::{Purpose, Report, Target, Task, Work};
 
@@ -37,7 +37,7 @@ fn report(task: &Task) -> Box<Report> {
         } else {
             TASK_BYTES
         };
-        let stripes = shuffle::stripes(span) as u32;
+        let stripes = runs::stripes(span) as u32;
         let each = bytes as u32 / stripes;
         report.sizes = vec![each.into(); stripes as usize];
         let data = Data::Object(format!("jobs/bench/{}", task.id).into());

@@ -1,4 +1,4 @@
-//! The types and traits of `wit/job.wit`. The plan is made of the same plain data types.
+//! The types and traits of `wit/`. The plan is made of the same plain data types.
 
 mod generated {
     #![allow(missing_docs, reason = "documented in the WIT")]
@@ -11,8 +11,23 @@ mod generated {
     });
 }
 
+/// Those of `wit/map-reduce.wit`.
+pub mod map_reduce {
+    #![allow(missing_docs, reason = "documented in the WIT")]
+
+    wasmtime::component::bindgen!({
+        path: "wit",
+        interfaces: "import wasmgrid:grid/batches@0.1.0; import wasmgrid:grid/context@0.1.0;",
+        imports: { default: trappable },
+        additional_derives: [Default],
+    });
+
+    pub use wasmgrid::grid::batches::{Column, Failure, Groups, Pairs};
+    pub use wasmgrid::grid::context;
+}
+
+pub use generated::Job;
 pub use generated::wasmgrid::grid::engine::*;
-pub use generated::{Job, JobPre};
 use std::fmt;
 use std::ops::Range;
 
@@ -39,6 +54,9 @@ impl fmt::Display for Span {
 
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} at {}:{}", self.operator, self.file, self.line)
+        match self.file.is_empty() {
+            true => f.write_str(&self.operator),
+            false => write!(f, "{} at {}:{}", self.operator, self.file, self.line),
+        }
     }
 }

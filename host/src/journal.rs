@@ -3,7 +3,7 @@
 
 use crate::contract::{Listing, NodeId};
 use crate::ids::Digest;
-use crate::shuffle::Piece;
+use crate::runs::Piece;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::sync::{Arc, OnceLock};

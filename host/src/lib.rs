@@ -4,7 +4,7 @@
 //!
 //! | Layer | Modules |
 //! | --- | --- |
-//! | Plain data | [`ids`], [`encoding`], [`limits`], [`contract`], [`location`], [`failure`], [`spec`], [`plan`], [`journal`], [`task`], [`protocol`], [`status`] |
+//! | Plain data | [`ids`], [`encoding`], [`limits`], [`contract`], [`location`], [`failure`], [`spec`], [`plan`], [`runs`], [`journal`], [`task`], [`protocol`], [`status`] |
 //! | Decisions, with no I/O | [`scheduler`] |
 //! | Bytes | [`storage`], [`shuffle`], [`formats`] |
 //! | Guests | [`sandbox`], [`runner`] |
@@ -28,6 +28,7 @@ pub mod machine;
 pub mod plan;
 pub mod protocol;
 pub mod runner;
+pub mod runs;
 pub mod sandbox;
 pub mod scheduler;
 pub mod shuffle;

@@ -4,7 +4,7 @@ use crate::contract::{Layout, NodeId, Save, Span, Tally};
 use crate::ids::{AttemptId, Digest, TaskId};
 use crate::location::Location;
 use crate::plan::Segment;
-use crate::shuffle::{Piece, Run};
+use crate::runs::{Piece, Run};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 

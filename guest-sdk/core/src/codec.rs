@@ -198,7 +198,16 @@ impl Flavor for Append<'_> {
 #[inline(always)]
 pub fn decode_one<T: Record>(bytes: &[u8]) -> (T, &[u8]) {
     let mut deserializer = postcard::Deserializer::from_bytes(bytes);
-    match (T::deserialize(&mut deserializer), deserializer.finalize()) {
+    decoded(T::deserialize(&mut deserializer), deserializer)
+}
+
+/// What `deserializer` made of a record of type `T`, and the bytes that it has left.
+#[inline(always)]
+pub(crate) fn decoded<'a, T>(
+    record: postcard::Result<T>,
+    deserializer: postcard::Deserializer<'a, postcard::de_flavors::Slice<'a>>,
+) -> (T, &'a [u8]) {
+    match (record, deserializer.finalize()) {
         (Ok(record), Ok(rest)) => (record, rest),
         (Err(error), _) | (_, Err(error)) => refuse::<T>(Cause::Decode(error)),
     }

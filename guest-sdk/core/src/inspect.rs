@@ -4,7 +4,7 @@
 //! Asking the allocator would be more exact, but its answers depend on what the instance ran
 //! before, and spill points must not.
 
-use crate::Str;
+use crate::{Blob, Str};
 use serde::ser::{self, Serialize, Serializer};
 use std::any::Any;
 
@@ -14,8 +14,10 @@ pub fn heap_size<T: Serialize + 'static>(value: &T) -> usize {
     if !std::mem::needs_drop::<T>() {
         return 0;
     }
-    if let Some(text) = (value as &dyn Any).downcast_ref::<Str>() {
-        return text.heap_size();
+    let any: &dyn Any = value;
+    if let Some(blob) = any.downcast_ref::<Blob>().or(any.downcast_ref::<Str>().map(|text| &text.0))
+    {
+        return blob.heap_size();
     }
     let mut walk = Walk(Size(0));
     // A value that cannot be encoded is reported when it has to be.

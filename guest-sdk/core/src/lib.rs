@@ -1,9 +1,11 @@
 //! The algorithms that touch every record, generic over the record type and over where spills go.
 //!
-//! The SDK runs them in the guest with the user's types. Every decision here (when to spill, where
-//! a batch ends) follows from the records and the [`Budget`] alone, so that a job writes the same
-//! bytes wherever it runs.
+//! The SDK runs them in the guest with the user's types, and the host natively with [`Blob`]s. Every
+//! decision here (when to spill, where a batch ends) follows from the records and the [`Budget`]
+//! alone, so that a job writes the same bytes wherever it runs.
 
+mod blob;
+pub mod buckets;
 pub mod codec;
 pub mod combine;
 pub mod group;
@@ -11,6 +13,7 @@ pub mod hash;
 pub mod inspect;
 pub mod join;
 mod raw;
+pub mod rows;
 pub mod shape;
 pub mod simd;
 pub mod sort;
@@ -19,6 +22,7 @@ mod string;
 mod table;
 mod words;
 
+pub use blob::Blob;
 pub use spill::Budget;
 pub use string::Str;
 pub use words::Words;

@@ -31,6 +31,12 @@ impl Budget {
     pub fn new(bytes: usize, create_file: fn() -> Arc<dyn SpillFile>) -> Self {
         Self { bytes, create_file, last_keys: Box::leak(Box::default()) }
     }
+
+    /// The budget of an operator that has `upstream` others holding records in the same task. Each
+    /// gets half of the one before, so together they stay under four fifths of the task's memory.
+    pub fn in_task(memory: usize, upstream: u32, create_file: fn() -> Arc<dyn SpillFile>) -> Self {
+        Self::new((memory / 5 * 2) >> upstream.min(8), create_file)
+    }
 }
 
 /// Writes records to a spill file.

@@ -4,7 +4,7 @@ use crate::combine::{self, Combine};
 use crate::join::{self, Keep};
 use crate::sort::{self, Bounds, ByKey};
 use crate::spill::SpillFile;
-use crate::{Budget, Str, codec, group, hash};
+use crate::{Budget, Str, codec, group, hash, rows};
 use fastrand::Rng;
 use std::cell::Cell;
 use std::cmp::Reverse;
@@ -193,5 +193,51 @@ fn a_byte_that_is_not_text_is_found_anywhere_in_a_string() {
             bytes[at] = 0xff;
             assert!(decode(&bytes).is_err(), "{at} of {len}");
         }
+    }
+}
+
+#[test]
+fn rows_come_back_whichever_columns_stay_apart() {
+    #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+    struct Row {
+        first: Str,
+        number: u64,
+        last: Option<String>,
+    }
+    for seed in 0..200 {
+        let mut rng = Rng::with_seed(seed);
+        let (skipped, count, is_apart) =
+            (rng.usize(..3), rng.usize(1..20), [rng.bool(), rng.bool()]);
+        let cells =
+            [(); 2].map(|()| Vec::from_iter((0..skipped + count + 2).map(|_| text(&mut rng, 20))));
+        let texts = cells.each_ref().map(|cells| cells.concat());
+        let offsets = cells.each_ref().map(|cells| {
+            Vec::from_iter((0..=cells.len()).map(|end| cells[..end].concat().len() as i32))
+        });
+        let columns =
+            Vec::from_iter((0..2).filter(|&side| is_apart[side]).map(|side| rows::TextColumn {
+                field: 2 * side,
+                text: texts[side].as_bytes(),
+                offsets: &offsets[side][skipped..],
+            }));
+        let (mut rest, mut expected) = (Vec::new(), Vec::new());
+        for (first, last) in cells[0].iter().zip(&cells[1]).skip(skipped).take(count) {
+            if rng.u8(..5) == 0 {
+                codec::append_value(&mut rest, &Err::<(), _>(first));
+                expected.push(Err(first.clone()));
+                continue;
+            }
+            let row =
+                Row { first: first.as_str().into(), number: rng.u64(..), last: Some(last.clone()) };
+            rest.push(0);
+            (!is_apart[0]).then(|| codec::append_value(&mut rest, &row.first));
+            codec::append_value(&mut rest, &row.number);
+            (!is_apart[1]).then(|| codec::append_value(&mut rest, &row.last));
+            expected.push(Ok(row));
+        }
+        assert_eq!(
+            Vec::from_iter(rows::Rows::new(rows::to_block(&columns, &rest, count))),
+            expected
+        );
     }
 }

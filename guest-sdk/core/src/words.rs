@@ -1,7 +1,8 @@
 //! Splits a string into words, finding their edges 64 bytes at a time.
 
+use crate::Str;
+use crate::blob::{Blob, Padded};
 use crate::simd::Lanes;
-use crate::string::{Padded, Str};
 
 /// The iterator behind [`Str::into_words`].
 pub struct Words {
@@ -17,7 +18,7 @@ pub struct Words {
 impl Words {
     #[inline(always)]
     pub(crate) fn new(text: Str) -> Self {
-        let mut words = Self { text: text.into_padded(), base: 0, starts: 0, ends: 0 };
+        let mut words = Self { text: text.0.into_padded(), base: 0, starts: 0, ends: 0 };
         words.look_from(0);
         words
     }
@@ -36,9 +37,9 @@ impl Words {
 
     /// A word that fills the whole window.
     #[cold]
-    fn long_word(text: &str) -> Str {
-        let end = text.bytes().position(|byte| byte.is_ascii_whitespace());
-        Str::from(&text[..end.unwrap_or(text.len())])
+    fn long_word(text: &[u8]) -> Blob {
+        let end = text.iter().position(u8::is_ascii_whitespace);
+        Blob::from(&text[..end.unwrap_or(text.len())])
     }
 }
 
@@ -53,9 +54,9 @@ impl Iterator for Words {
                 return None;
             }
             if next == self.base {
-                let word = Self::long_word(&self.text.as_str()[next..]);
+                let word = Self::long_word(&self.text.bytes()[next..]);
                 self.look_from(next + word.len());
-                return Some(word);
+                return Some(Str(word));
             }
             self.look_from(next);
         }
@@ -64,10 +65,10 @@ impl Iterator for Words {
         self.starts &= self.starts - 1;
         self.ends &= self.ends - 1;
         let start = self.base + start;
-        Some(match len {
-            // SAFETY: the word is short, and UTF-8 because it was cut at ASCII characters.
-            ..16 => unsafe { Str::window(self.text.window(start), len) },
-            _ => Str::from(&self.text.as_str()[start..start + len]),
-        })
+        // The word is UTF-8, because it was cut at ASCII characters.
+        Some(Str(match len {
+            ..16 => Blob::window(self.text.window(start), len),
+            _ => Blob::from(&self.text.bytes()[start..start + len]),
+        }))
     }
 }

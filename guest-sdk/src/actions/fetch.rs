@@ -3,7 +3,7 @@
 use crate::dataset::Chained;
 use crate::engine::Site;
 use crate::ops::{keep_least, partition_rng};
-use crate::shared::accumulator::Scope;
+use crate::tallies::accumulator::Scope;
 use crate::{Dataset, Key, Pipe, Record, StableMap};
 use rand::RngExt;
 use std::cmp::Ordering;

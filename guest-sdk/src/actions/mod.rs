@@ -10,9 +10,9 @@ mod stats;
 pub use stats::{Histogram, Stats};
 
 use crate::dataset::Chained;
-use crate::engine::tasks::{self, Work};
 use crate::engine::{self, Site, host, wit};
-use crate::shared::accumulator::{Operator, Scope};
+use crate::tallies::accumulator::{Operator, Scope};
+use crate::tasks::{self, Work};
 use crate::{Dataset, Pipe, Record};
 use std::ops::Range;
 use wasmgrid_core::codec::{self, Decoder};

@@ -5,13 +5,10 @@
 
 #[cfg(target_arch = "wasm32")]
 mod allocator;
-#[cfg(target_arch = "wasm32")]
-mod component;
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) mod local;
-pub(crate) mod tasks;
 
-mod bindings {
+pub(crate) mod bindings {
     wit_bindgen::generate!({ world: "job", path: "wit" });
 }
 
@@ -87,11 +84,9 @@ pub(crate) fn task_memory() -> usize {
     MEMORY.with(|&memory| memory.min(u32::MAX.into()) as usize)
 }
 
-/// The budget of an operator that has `upstream` others holding records in the same task. Each
-/// gets half of the one before, so together they stay under four fifths of the task's memory.
+/// The budget of an operator that has `upstream` others holding records in the same task.
 pub(crate) fn budget(upstream: u32) -> Budget {
-    let create_file = || Arc::new(host::Blocks::new(false)) as Arc<dyn SpillFile>;
-    Budget::new((task_memory() / 5 * 2) >> upstream.min(8), create_file)
+    Budget::in_task(task_memory(), upstream, || Arc::new(host::Blocks::new(false)))
 }
 
 impl SpillFile for host::Blocks {

@@ -2,8 +2,8 @@
 
 use crate::dataset::Facts;
 use crate::engine::{self, Site, host, wit};
-use crate::shared::accumulator::Operator;
-use crate::shared::bad_records::{Policy, Screen};
+use crate::tallies::accumulator::Operator;
+use crate::tallies::bad_records::{Policy, Screen};
 use crate::{Dataset, ErrorBudget, Job, JobError, Pipe, Result, Str};
 use std::ops::Range;
 
@@ -19,7 +19,7 @@ pub struct Input {
 }
 
 impl Input {
-    pub(crate) fn new(index: u32) -> Self {
+    fn new(index: u32) -> Self {
         let path = String::new();
         Self { index, path, encoding: None, lossy: false, split_bytes: None, error_budget: None }
     }
@@ -94,6 +94,17 @@ impl Segment {
 }
 
 impl Job {
+    /// The `--input` with this index, counting from 0.
+    pub fn input(&self, index: u32) -> Result<Input, JobError> {
+        let given = host::granted().inputs;
+        if index < given { Ok(Input::new(index)) } else { Err(JobError::NoInput { index, given }) }
+    }
+
+    /// Every `--input`.
+    pub fn inputs(&self) -> Vec<Input> {
+        (0..host::granted().inputs).map(Input::new).collect()
+    }
+
     fn list<T: 'static, I: Iterator<Item = T> + 'static, F: Fn(Segment) -> I + Clone + 'static>(
         site: Site,
         input: Input,

@@ -1,7 +1,7 @@
 //! Outputs, and how a format turns a dataset into their part files.
 
 use crate::engine::{Site, host, wit};
-use crate::{Dataset, JobError, Key, Pipe, Record, Result};
+use crate::{Dataset, Job, JobError, Key, Pipe, Record, Result};
 use std::fmt::Display;
 use wasmgrid_core::group;
 
@@ -24,7 +24,7 @@ pub enum Compression {
 }
 
 impl Output {
-    pub(crate) fn new(index: u32) -> Self {
+    fn new(index: u32) -> Self {
         Self { index, compression: wit::Compression::None }
     }
 
@@ -144,5 +144,17 @@ impl<K: Key + Display, V: Record, P: Pipe<(K, V)>> Dataset<(K, V), P> {
             }
         });
         Ok(())
+    }
+}
+
+impl Job {
+    /// The `--output` with this index, counting from 0.
+    pub fn output(&self, index: u32) -> Result<Output, JobError> {
+        let given = host::granted().outputs;
+        if index < given {
+            Ok(Output::new(index))
+        } else {
+            Err(JobError::NoOutput { index, given })
+        }
     }
 }

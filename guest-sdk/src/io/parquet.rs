@@ -5,7 +5,8 @@ use super::input::Segment;
 use super::{Input, Output, Reads, Writes};
 use crate::engine::{Site, host, wit};
 use crate::{Dataset, Job, JobError, Pipe, Record, Result};
-use wasmgrid_core::codec::{self, Decoder};
+use wasmgrid_core::codec;
+use wasmgrid_core::rows::Rows;
 use wasmgrid_core::shape::Shape;
 
 /// Parquet files, whose columns are the fields of a struct.
@@ -39,7 +40,7 @@ impl<T: Record> Reads<T> for Parquet {
     }
 
     fn records(self, segment: Segment) -> impl Iterator<Item = T> + 'static {
-        let (rows, mut screen) = (Decoder::portable(segment.blocks()), segment.screen);
+        let (rows, mut screen) = (segment.blocks().flat_map(Rows::new), segment.screen);
         rows.filter_map(move |row: Result<T, String>| screen.pass(row))
     }
 }

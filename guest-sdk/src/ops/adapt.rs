@@ -7,7 +7,7 @@
 use super::narrow::Scoped;
 use super::sample::{PartitionRng, partition_rng};
 use crate::dataset::Part;
-use crate::shared::accumulator::Scope;
+use crate::tallies::accumulator::Scope;
 use rand::RngExt;
 use std::rc::Rc;
 

@@ -2,7 +2,7 @@
 
 use super::Partitioner;
 use crate::engine::Site;
-use crate::shared::accumulator::{Operator, Scope};
+use crate::tallies::accumulator::{Operator, Scope};
 use crate::{Dataset, Key, Pipe, Record};
 use std::cmp::Ordering;
 use std::rc::Rc;

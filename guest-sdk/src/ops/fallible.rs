@@ -1,7 +1,7 @@
 //! Operators whose closures can fail.
 
 use crate::engine::Site;
-use crate::shared::bad_records::Policy;
+use crate::tallies::bad_records::Policy;
 use crate::{Dataset, ErrorBudget, Pipe};
 use std::fmt::Display;
 

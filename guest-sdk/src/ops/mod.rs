@@ -12,8 +12,9 @@ mod reuse;
 mod sample;
 mod sets;
 mod sort;
+mod sources;
 
 pub use partition::Partitioner;
-pub(crate) use reshape::union;
+pub use reuse::Cached;
 pub use sample::PartitionRng;
 pub(crate) use {aggregate::keep_least, sample::partition_rng};

@@ -2,7 +2,7 @@
 
 use super::adapt;
 use crate::engine::Site;
-use crate::shared::accumulator::Scope;
+use crate::tallies::accumulator::Scope;
 use crate::{Dataset, Pipe, Records};
 
 /// An iterator made by the user's closure, whose code runs whenever it is advanced.

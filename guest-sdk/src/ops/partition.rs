@@ -1,11 +1,12 @@
 //! Where keys go, and how an operator avoids moving keys that are already there.
 
 use super::sort::Cuts;
-use crate::dataset::{Buckets, Facts, Spread, StoredPipe};
+use crate::dataset::{Facts, Spread, StoredPipe};
 use crate::engine::{Site, wit};
 use crate::{Boxed, Dataset, Key, Pipe, Record};
 use std::ops::Range;
 use std::rc::Rc;
+use wasmgrid_core::buckets::Buckets;
 use wasmgrid_core::{Either, hash};
 
 /// Beyond this many operators that hold records in one task, the stage is cut.
@@ -112,7 +113,7 @@ impl<K: Key, V: Record> KeyedBuckets<'_, K, V> {
     #[inline(always)]
     pub fn push(&mut self, pair: (K, V)) {
         let partition = match &self.route {
-            None => hash::partition_of(&pair.0, self.buckets.len()),
+            None => hash::partition_of(&pair.0, self.buckets.partitions()),
             Some(route) => route(&pair.0),
         };
         self.buckets.push(partition, &pair);

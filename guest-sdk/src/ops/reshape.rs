@@ -2,13 +2,13 @@
 
 use crate::dataset::{Facts, Spread, StoredPipe};
 use crate::engine::{Site, wit};
-use crate::job::slice;
 use crate::{Boxed, Dataset, Pipe, Record};
 use std::cell::OnceCell;
+use std::ops::Range;
 use std::rc::Rc;
 use wasmgrid_core::inspect::heap_size;
 
-pub(crate) fn union<T: 'static>(site: Site, datasets: &[Dataset<T>]) -> Dataset<T> {
+pub(super) fn union<T: 'static>(site: Site, datasets: &[Dataset<T>]) -> Dataset<T> {
     let (mut parents, mut pipes, mut partitions) = (Vec::new(), Vec::new(), 0u32);
     for dataset in datasets {
         parents.push(dataset.facts.shifted(partitions));
@@ -202,4 +202,10 @@ impl<T: Record, P: Pipe<T>> Dataset<T, P> {
         };
         Dataset::new(facts, Boxed::new(pipe))
     }
+}
+
+/// The share of `0..len` that falls to a partition.
+pub(super) fn slice(len: u64, partition: u32, partitions: u32) -> Range<u64> {
+    let edge = |p: u32| (u128::from(len) * u128::from(p) / u128::from(partitions)) as u64;
+    edge(partition)..edge(partition + 1)
 }

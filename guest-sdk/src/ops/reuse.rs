@@ -3,7 +3,7 @@
 use crate::dataset::Facts;
 use crate::engine::{Site, host, wit};
 use crate::{Boxed, Dataset, Pipe, Record, Records};
-use wasmgrid_core::codec::{Decoder, Encoder};
+use wasmgrid_core::codec::{BLOCK_BYTES, Decoder, Encoder};
 
 impl<T: Record, P: Pipe<T>> Dataset<T, P> {
     /// Keeps each partition on the worker that first computes it: in memory, and then on disk.
@@ -16,16 +16,10 @@ impl<T: Record, P: Pipe<T>> Dataset<T, P> {
     /// squares.uncache();
     /// ```
     #[track_caller]
-    pub fn cache(&self) -> Dataset<T> {
+    pub fn cache(&self) -> Dataset<T, Cached<T>> {
         let node = wit::Node::Cached(self.facts.node.id);
         let facts = Facts::declare(Site::here("cache"), node, self.partitions(), &[&self.facts]);
-        let (node, parent) = (facts.node.id, self.boxed().pipe);
-        let pipe = Boxed::choosing(move |partition| match host::Blocks::cached(node, partition) {
-            Some(blocks) => {
-                Records::new(Decoder::new((0..).map_while(move |index| blocks.get(index))))
-            }
-            None => Records::new(keeping(parent.open(partition), node, partition)),
-        });
+        let pipe = Cached { node: facts.node.id, parent: self.boxed().pipe };
         Dataset::new(facts, pipe).partitioned_as(&self.facts)
     }
 
@@ -54,23 +48,47 @@ impl<T: Record, P: Pipe<T>> Dataset<T, P> {
     }
 }
 
-/// Passes records on, and caches them if it gets to the end.
+/// The pipe of a cached dataset. Its records are decoded in the loop that uses them.
+pub struct Cached<T> {
+    node: u32,
+    parent: Boxed<T>,
+}
+
+impl<T> Clone for Cached<T> {
+    fn clone(&self) -> Self {
+        Self { node: self.node, parent: self.parent.clone() }
+    }
+}
+
+impl<T: Record> Pipe<T> for Cached<T> {
+    type Records = Decoder<T, Box<dyn Iterator<Item = Vec<u8>>>>;
+
+    fn open(&self, partition: u32) -> Self::Records {
+        Decoder::new(match host::Blocks::cached(self.node, partition) {
+            Some(blocks) => Box::new((0..).map_while(move |index| blocks.get(index))),
+            None => Box::new(keeping(self.parent.open(partition), self.node, partition)),
+        })
+    }
+}
+
+/// Passes records on as blocks, and caches those if it gets to the end.
 fn keeping<T: Record>(
-    mut records: impl Iterator<Item = T>,
+    mut records: Records<T>,
     node: u32,
     partition: u32,
-) -> impl Iterator<Item = T> {
+) -> impl Iterator<Item = Vec<u8>> {
     let (mut encoder, mut kept) = (Encoder::default(), Some(host::Blocks::new(true)));
     std::iter::from_fn(move || {
-        let blocks = kept.as_ref()?;
-        let record = records.next();
-        if let Some(record) = &record {
-            encoder.write(record, |block| blocks.append(block));
-        } else {
-            encoder.flush(|block| blocks.append(block));
+        let (blocks, mut block) = (kept.as_ref()?, None);
+        let is_full = records.any(|record| {
+            encoder.push(&record);
+            encoder.has_reached(BLOCK_BYTES)
+        });
+        encoder.flush(|bytes| blocks.append(block.insert(bytes.to_vec())));
+        if !is_full {
             blocks.cache_as(node, partition);
             kept = None;
         }
-        record
+        block
     })
 }

@@ -1,8 +1,8 @@
 //! Large read-only values that stay out of the journal.
 
 use super::tables::Lookup;
+use crate::dataset::Facts;
 use crate::engine::{self, Site, host, wit};
-use crate::job::generated;
 use crate::{Dataset, Job, Key, Pipe, Record};
 use std::sync::{Arc, OnceLock};
 use wasmgrid_core::codec;
@@ -65,7 +65,7 @@ impl Job {
     #[track_caller]
     pub fn compute<T: Record>(&self, work: impl Fn() -> T + Sync) -> Broadcast<T> {
         let site = Site::here("compute");
-        let source = Dataset::new(generated(site, 1, 0), |_| std::iter::empty::<()>());
+        let source = Dataset::new(Facts::generated(site, 1, 0), |_| std::iter::empty::<()>());
         Broadcast::made_from(site, &source, |_| work())
     }
 }

@@ -1,7 +1,8 @@
 //! Loops whose cost does not grow with the rounds already done.
 
-use super::accumulator;
-use crate::engine::{host, tasks};
+use crate::engine::host;
+use crate::tallies::accumulator;
+use crate::tasks;
 use crate::{Job, Record, Result};
 use std::ops::ControlFlow::{self, Break, Continue};
 use wasmgrid_core::codec;

@@ -1,7 +1,5 @@
 //! Values that pass between `main` and the tasks other than as datasets.
 
-pub(crate) mod accumulator;
-pub(crate) mod bad_records;
 pub(crate) mod broadcast;
 mod iterate;
 pub(crate) mod json;

@@ -1,7 +1,8 @@
 //! `wasmgrid new`: writes a project from the templates in this binary.
 //!
-//! The project gets its own copy of the SDK, so it builds with no registry or checkout.
+//! A Rust project gets its own copy of the SDK, so it builds with no registry or checkout.
 
+use super::build::Language;
 use super::text;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -14,6 +15,9 @@ const TEMPLATES: &[(&str, &str)] = &include!(concat!(env!("OUT_DIR"), "/template
 pub struct New {
     /// The directory to make
     name: PathBuf,
+    /// The job's language
+    #[arg(long, value_enum, default_value = "rust")]
+    lang: Language,
 }
 
 impl New {
@@ -33,8 +37,9 @@ impl New {
             "{directory} already exists"
         );
         for (template, contents) in TEMPLATES {
-            let Some(path) =
-                ["common/", "rust/"].iter().find_map(|folder| template.strip_prefix(folder))
+            let Some(path) = ["common/", self.lang.layout().0]
+                .iter()
+                .find_map(|folder| template.strip_prefix(folder))
             else {
                 continue;
             };

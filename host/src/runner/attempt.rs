@@ -255,6 +255,12 @@ impl Attempt {
         Ok(Some(block))
     }
 
+    /// The path, below its input, of the file that was last read.
+    pub fn last_path(&self) -> Option<&str> {
+        let (node, partition, index) = self.last_file?;
+        Some(&self.segments(node, partition).ok()?.1.get(index as usize)?.file.path)
+    }
+
     /// Names the file that was last read, and the place in it if the guest knows its `offset`.
     pub fn locate(&mut self, offset: Option<u64>, thorough: bool) -> Option<String> {
         let (file, layout, Segment { start, end, .. }) = self.file(self.last_file?).ok()?;

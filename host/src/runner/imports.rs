@@ -70,7 +70,7 @@ fn stale() -> Failure {
     Failure::job("a task used a reader or a group that belongs to an earlier task")
 }
 
-fn malformed(problem: &str) -> crate::sandbox::Error {
+pub fn malformed(problem: &str) -> crate::sandbox::Error {
     Failure::job(format!("the job broke the rules of the WIT: {problem}")).into()
 }
 

@@ -8,6 +8,7 @@ mod blocks;
 mod console;
 mod imports;
 mod listing;
+mod map_reduce;
 mod outbox;
 mod session;
 mod slots;

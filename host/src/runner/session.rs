@@ -1,4 +1,4 @@
-//! One instance of a `job` component, as the driver or as a replica.
+//! One instance of a component, as the driver or as a replica.
 //!
 //! Both replay the journal in the same way, and differ only at its end: the driver goes on and
 //! records, and a replica, which must be at its task's action by then, serves.
@@ -7,6 +7,7 @@ use super::Context;
 use super::attempt::{Assigned, Attempt};
 use super::console::Console;
 use super::imports::Handles;
+use super::map_reduce;
 use super::watch::{self, Watch};
 use crate::contract::NodeId;
 use crate::encoding;
@@ -41,6 +42,7 @@ pub struct Session {
     watch: Arc<Watch>,
     last_time: u64,
     memory: u64,
+    reserved: u64,
     /// How far the memory may grow, once the instance serves tasks.
     task_limit: Option<u64>,
     is_out_of_memory: bool,
@@ -93,6 +95,7 @@ impl Session {
             watch,
             last_time: 0,
             memory: 0,
+            reserved: 0,
             task_limit: None,
             is_out_of_memory: false,
         }
@@ -103,7 +106,7 @@ impl Session {
         match context.program() {
             Ok(program) => {
                 self.watch.set_waiting(false);
-                program.run(self, &context.setup, console, ended)
+                program.run(self, &context.setup, console, map_reduce::main, ended)
             }
             Err(failure) => {
                 ended(&mut self, Ending::Failed(failure));
@@ -286,7 +289,7 @@ impl Session {
         let (action, replay_time, mut first) =
             (assigned.task.action, since.elapsed(), Attempt::new(assigned, since));
         first.metrics.replay_micros = replay_time.as_micros() as u64;
-        self.task_limit = Some(self.memory + self.context.spec.memory);
+        self.task_limit = Some(self.memory + self.task_memory());
         self.role = Role::Serving(Serving {
             action,
             replay_time,
@@ -322,6 +325,16 @@ impl Session {
         self.watch = attempt.assigned.watch.clone();
         self.console.speak_for_task(attempt.assigned.task.id);
         Ok(Some(serving.attempt.insert(attempt).assigned.task.work))
+    }
+
+    /// Takes what the host holds for a task out of the instance's `--memory`.
+    pub fn reserve(&mut self, bytes: u64) {
+        self.reserved = bytes;
+    }
+
+    /// What tasks may add to the instance's memory.
+    pub fn task_memory(&self) -> u64 {
+        self.context.spec.memory - self.reserved
     }
 
     /// Makes room for a value that a task loads and that `--memory` is not meant to cover.

@@ -1,23 +1,26 @@
 //! Runs a component with a memory limit and no access to anything but its [`Guest`].
 
 mod compile;
+mod functions;
 mod inspect;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod memory;
 mod wasi;
 
 pub use compile::compile;
-pub use inspect::{ComponentError, World, inspect};
+pub use functions::{Functions, Returned};
+pub use inspect::{ComponentError, inspect};
 pub use wasi::{Console, Stream};
 pub use wasmtime::component::Resource;
 pub use wasmtime::{Error, Result};
 
-use crate::contract::{self, JobPre};
+use crate::contract::map_reduce::context;
+use crate::contract::{self, Job};
 use crate::failure::Failure;
 use crate::ids::Digest;
 use std::sync::Arc;
 use std::time::Duration;
-use wasmtime::component::{Component, HasSelf, Linker, ResourceTable};
+use wasmtime::component::{Component, HasSelf, InstancePre, Linker, ResourceTable};
 use wasmtime::{ResourceLimiter, Store, Trap, WasmBacktrace};
 use wasmtime_wasi::{I32Exit, WasiCtx};
 
@@ -119,43 +122,45 @@ impl<G: Guest> ResourceLimiter for State<G> {
     }
 }
 
-/// A component of the `job` world, linked and ready to instantiate.
+/// A component of any world, linked and ready to instantiate.
 pub struct Program<G: 'static> {
     component: Component,
-    pre: JobPre<State<G>>,
+    pre: InstancePre<State<G>>,
 }
 
-impl<G: Guest + contract::Host> Program<G> {
-    /// Checks the component's imports and exports against the world.
+impl<G: Guest + contract::Host + context::Host> Program<G> {
+    /// Gives the component its imports.
     pub fn link(component: Component) -> Result<Self, Failure> {
         let link = || {
             let mut linker: Linker<State<G>> = wasi::linker(&component)?;
             contract::add_to_linker::<_, HasSelf<G>>(&mut linker, |state| &mut state.guest)?;
-            JobPre::new(linker.instantiate_pre(&component)?)
+            context::add_to_linker::<_, HasSelf<G>>(&mut linker, |state| &mut state.guest)?;
+            linker.instantiate_pre(&component)
         };
         let pre = link().map_err(|error| {
-            Failure::job(format!("the component does not fit the `job` world: {error:#}"))
+            Failure::job(format!("the component's imports do not fit the WIT: {error:#}"))
         })?;
         Ok(Self { component, pre })
     }
 
-    /// Runs a fresh instance on this thread until it ends.
+    /// Runs a fresh instance on this thread until it ends. One that does not export `run` is given
+    /// to `drive`.
     pub fn run(
         &self,
         guest: G,
         setup: &Setup,
         console: Arc<dyn Console>,
+        drive: impl FnOnce(Functions<G>) -> Result<()>,
         ended: impl FnOnce(&mut G, Ending),
     ) -> G {
         let mut store = State::store(&self.component, guest, setup, console);
-        let ending = match self.pre.instantiate(&mut store).and_then(|job| job.call_run(&mut store))
-        {
-            Ok(result) => result.map_or_else(
-                |message| Ending::Failed(Failure::job(message)),
-                |()| Ending::Succeeded,
-            ),
-            Err(error) => ending_of(error),
-        };
+        let result = self.pre.instantiate(&mut store).and_then(|instance| {
+            if instance.get_func(&mut store, "run").is_none() {
+                return drive(Functions::new(&mut store, instance));
+            }
+            Ok(Job::new(&mut store, &instance)?.call_run(&mut store)?.map_err(Failure::job)?)
+        });
+        let ending = result.map_or_else(ending_of, |()| Ending::Succeeded);
         // Before the memory is unmapped, which can take milliseconds.
         ended(&mut store.data_mut().guest, ending);
         store.into_data().guest

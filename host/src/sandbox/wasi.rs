@@ -2,11 +2,13 @@
 //! the [`Guest`], and output goes to a [`Console`] that always has room.
 
 use super::{Guest, Result, Setup, State};
+use crate::failure::Failure;
 use crate::limits;
 use bytes::Bytes;
 use std::sync::Arc;
 use std::time::Duration;
-use wasmtime::component::{Component, HasSelf, Linker, Resource};
+use wasmtime::component::types::ComponentItem;
+use wasmtime::component::{Component, HasSelf, Linker, Resource, ResourceType};
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::clocks::WasiClocksView;
 use wasmtime_wasi::p2::bindings::clocks::{monotonic_clock, wall_clock};
@@ -91,7 +93,36 @@ pub(super) fn linker<G: Guest>(component: &Component) -> Result<Linker<State<G>>
     wall_clock::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
     random::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
     insecure::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+    deny_http(&mut linker, component)?;
     Ok(linker)
+}
+
+/// JavaScript's engine imports `wasi:http` whether or not a job uses it.
+fn deny_http<G: Guest>(linker: &mut Linker<State<G>>, component: &Component) -> Result<()> {
+    let (engine, mut resources) = (component.engine(), Vec::new());
+    for (name, import) in component.component_type().imports(engine) {
+        let ComponentItem::ComponentInstance(interface) = import.ty else { continue };
+        let mut denied =
+            name.starts_with("wasi:http/").then(|| linker.instance(name)).transpose()?;
+        for (name, export) in interface.exports(engine) {
+            match (export.ty, &mut denied) {
+                // A resource is defined only where it first appears, which for streams is `wasi:io`.
+                (ComponentItem::Resource(resource), denied) if !resources.contains(&resource) => {
+                    resources.push(resource);
+                    if let Some(denied) = denied {
+                        denied.resource(name, ResourceType::host::<()>(), |_, _| Ok(()))?;
+                    }
+                }
+                (ComponentItem::ComponentFunc(_), Some(denied)) => {
+                    denied.func_new(name, |_, _, _, _| {
+                        Err(Failure::job("the job used HTTP, and jobs have no network").into())
+                    })?
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(())
 }
 
 impl<G: Guest> WasiView for State<G> {

@@ -4,7 +4,7 @@ use super::progress::{Progress, Snapshot, SnapshotState};
 use super::stage::{Role, StageTask};
 use crate::failure::Failure;
 use crate::ids::Digest;
-use crate::shuffle;
+use crate::runs;
 use std::sync::Arc;
 
 impl Progress {
@@ -68,7 +68,7 @@ impl Snapshot {
     fn covers(&self, partitions: u32) -> bool {
         let end = self.tasks.iter().try_fold(0, |next, (span, product)| {
             let fits = product.runs.iter().all(|run| run.is_well_formed(span.count as usize));
-            (fits && span.first == next && (1..=shuffle::INDEX_ENTRIES).contains(&span.count))
+            (fits && span.first == next && (1..=runs::INDEX_ENTRIES).contains(&span.count))
                 .then(|| span.range().end)
         });
         end == Some(partitions) && self.sizes.len() == partitions as usize

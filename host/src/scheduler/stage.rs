@@ -2,7 +2,7 @@
 
 use crate::contract::{NodeId, Span};
 use crate::ids::{Digest, TaskId};
-use crate::shuffle::{self, Piece};
+use crate::runs::{self, Piece};
 use crate::task::{Product, Report};
 use std::ops::Range;
 
@@ -90,7 +90,7 @@ impl Stage {
     /// Whether a report could be from this task.
     pub fn admits(&self, index: u32, report: &Report) -> bool {
         self.tasks.get(index as usize).is_some_and(|task| {
-            let stripes = shuffle::stripes(task.writes);
+            let stripes = runs::stripes(task.writes);
             report.sizes.len() <= stripes
                 && report.product.runs.iter().all(|run| run.is_well_formed(stripes))
         })
@@ -103,7 +103,7 @@ impl Stage {
         if !self.has_completed {
             let totals = self.sizes[task.writes.first as usize..]
                 .iter_mut()
-                .step_by(shuffle::stride(task.writes) as usize);
+                .step_by(runs::stride(task.writes) as usize);
             totals.zip(sizes).for_each(|(total, size)| *total += size.min(&(1 << 40)));
         }
         let differs = task.previous.take().is_some_and(|previous| previous != product.digest);
@@ -161,7 +161,7 @@ impl Stage {
         let mut pieces = Vec::with_capacity(tasks.len());
         for index in tasks {
             let task = &self.tasks[index as usize];
-            let (own, stride) = (task.writes.range(), shuffle::stride(task.writes));
+            let (own, stride) = (task.writes.range(), runs::stride(task.writes));
             let (first, end) = (partitions.start.max(own.start), partitions.end.min(own.end));
             let stripes = ((first - own.start) / stride) as usize
                 ..(end - own.start).div_ceil(stride) as usize;
@@ -187,7 +187,7 @@ impl Stage {
         const TASK_BYTES: u64 = 32 << 20;
         const SMALL_PIECE: u64 = 64 << 10;
         let all = self.tasks[0].writes;
-        let (stride, stripes) = (shuffle::stride(all), shuffle::stripes(all) as u64);
+        let (stride, stripes) = (runs::stride(all), runs::stripes(all) as u64);
         let objects = self
             .products()
             .flat_map(|product| &product.runs)
@@ -200,7 +200,7 @@ impl Stage {
             return None;
         }
         let tasks = (bytes / TASK_BYTES).clamp(1, 4 * writers).max(writers / 256);
-        let fewest = stripes.div_ceil((shuffle::INDEX_ENTRIES / stride).into());
+        let fewest = stripes.div_ceil((runs::INDEX_ENTRIES / stride).into());
         let ranges = (tasks * readers / writers).isqrt().clamp(fewest, stripes);
         let groups = tasks.div_ceil(ranges).min(writers);
         let edge = |range: u64| ((stripes * range / ranges) as u32 * stride).min(all.count);

@@ -4,9 +4,10 @@
 //! each piece, and is fetched while the one before it is read. A partition that is larger than a
 //! window is streamed instead.
 
-use super::{Data, Frame, Piece};
+use super::Frame;
 use crate::contract::Span;
 use crate::failure::{Cause, Failure};
+use crate::runs::{Data, Piece};
 use crate::storage::{Store, block_on};
 use bytes::{Bytes, BytesMut};
 use futures::future::{BoxFuture, Shared};

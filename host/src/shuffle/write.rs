@@ -1,9 +1,10 @@
 //! Gathers a task's blocks by partition, and writes them out as runs while the task goes on.
 
-use super::{Data, Frame, Run};
+use super::Frame;
 use crate::contract::Span;
 use crate::failure::Failure;
 use crate::ids::{AttemptId, Digest, JobId, TaskId};
+use crate::runs::{self, Data, Run};
 use crate::storage::{Store, block_on};
 use crate::task::{Purpose, Report};
 use bytes::Bytes;
@@ -71,8 +72,7 @@ impl Writer {
                 self.partitions
             )));
         }
-        let stripe =
-            ((partition - self.partitions.first) / super::stride(self.partitions)) as usize;
+        let stripe = ((partition - self.partitions.first) / runs::stride(self.partitions)) as usize;
         self.report.sizes.resize(self.report.sizes.len().max(stripe + 1), 0);
         self.report.sizes[stripe] += block.len() as u64;
         if self.purpose == Purpose::Answer {
@@ -125,7 +125,7 @@ impl Writer {
     }
 
     fn end_run(&mut self) {
-        let (stride, first) = (super::stride(self.partitions), self.partitions.first);
+        let (stride, first) = (runs::stride(self.partitions), self.partitions.first);
         let (mut offsets, mut chunks, mut len) = (Vec::new(), Vec::new(), 0);
         for (partition, own) in std::mem::take(&mut self.held) {
             offsets
@@ -133,7 +133,7 @@ impl Writer {
             len += own.iter().map(Vec::len).sum::<usize>();
             chunks.extend(own.into_iter().map(Bytes::from));
         }
-        offsets.resize(super::stripes(self.partitions) + 1, len as u32);
+        offsets.resize(runs::stripes(self.partitions) + 1, len as u32);
         self.held_bytes = 0;
         let data = if len <= INLINE_BYTES {
             Data::Inline(chunks.concat().into())

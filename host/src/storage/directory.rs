@@ -233,20 +233,6 @@ impl Directory {
         self.list_some(prefix, usize::MAX).await
     }
 
-    /// The names of the directories directly below `prefix`.
-    pub async fn subdirectories(&self, prefix: &str) -> Result<Vec<String>> {
-        let listing = self.check(
-            "list",
-            prefix,
-            self.objects.list_with_delimiter(Some(&self.path(prefix)?)).await,
-        )?;
-        Ok(listing
-            .common_prefixes
-            .iter()
-            .filter_map(|path| path.filename().map(String::from))
-            .collect())
-    }
-
     /// Deletes objects, some of which may not exist.
     pub async fn delete<S: AsRef<str>>(&self, names: &[S]) -> Result<()> {
         let paths =

@@ -77,7 +77,11 @@ impl<'a> Graph<'a> {
                 y: y + 1,
                 filled: filled.map_or(Self::NODE_WIDTH - 20, |filled| filled as u32),
                 title: format!("{} {:.22}", stage.number, stage.site.operator),
-                source: format!("{file:.18}:{}", stage.site.line),
+                source: if file.is_empty() {
+                    String::new()
+                } else {
+                    format!("{file:.18}:{}", stage.site.line)
+                },
             });
         }
         graph

@@ -65,7 +65,9 @@ impl Drop for JobProcess {
 }
 
 fn spawn(task_memory: u64) -> io::Result<Child> {
-    let mut command = Command::new(std::env::current_exe()?);
+    // After an upgrade in place the path is stale, but Linux still has the running program.
+    let program = Some(std::env::current_exe()?).filter(|path| path.exists());
+    let mut command = Command::new(program.unwrap_or("/proc/self/exe".into()));
     command
         .arg(JobProcess::COMMAND)
         .env_remove("WASMGRID_TOKEN")

@@ -10,6 +10,7 @@ use chrono::{DateTime, NaiveDate, NaiveTime, SecondsFormat};
 use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 use wasmgrid_core::codec::append_value as put;
+use wasmgrid_core::rows::TextColumn;
 use wasmgrid_core::shape::Shape;
 
 /// A value that the record's type cannot hold.
@@ -205,24 +206,31 @@ impl Column {
             || self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    /// Appends a cell in the record encoding. Short text, the commonest, needs no call.
-    #[inline(always)]
-    pub fn encode(&self, row: usize, out: &mut Vec<u8>) -> Result<(), Box<BadCell>> {
-        if let (Values::Text(texts), Shape::Str, None) = (&self.values, &self.shape, &self.nulls)
-            && let text = texts.value(row).as_bytes()
-            && text.len() < 128
-        {
-            if self.is_optional {
-                out.push(1);
+    /// Splits a row's fields into those that can stay columns of text, and the others.
+    pub fn split(&self, first_row: usize) -> (Vec<TextColumn<'_>>, Vec<&Self>) {
+        let (Values::Struct(fields), Shape::Struct(..), false) =
+            (&self.values, &self.shape, self.is_optional)
+        else {
+            return (Vec::new(), vec![self]);
+        };
+        let (mut texts, mut others) = (Vec::new(), Vec::new());
+        for (field, (_, column)) in fields.iter().enumerate() {
+            match (&column.values, &column.shape) {
+                (Values::Text(cells), Shape::Str) if cells.null_count() == 0 => {
+                    texts.push(TextColumn {
+                        field,
+                        text: cells.value_data(),
+                        offsets: &cells.value_offsets()[first_row..],
+                    });
+                }
+                _ => others.push(column),
             }
-            out.push(text.len() as u8);
-            out.extend_from_slice(text);
-            return Ok(());
         }
-        self.encode_any(row, out)
+        (texts, others)
     }
 
-    fn encode_any(&self, row: usize, out: &mut Vec<u8>) -> Result<(), Box<BadCell>> {
+    /// Appends a cell in the record encoding.
+    pub fn encode(&self, row: usize, out: &mut Vec<u8>) -> Result<(), Box<BadCell>> {
         let is_null = self.is_null(row);
         if self.is_optional {
             out.push((!is_null).into());

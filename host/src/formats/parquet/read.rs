@@ -18,6 +18,7 @@ use std::collections::VecDeque;
 use std::io::{BufReader, Read};
 use std::ops::Range;
 use std::sync::Arc;
+use wasmgrid_core::rows;
 use wasmgrid_core::shape::Shape;
 
 /// Column chunks up to this size are fetched whole, since each page would be a request.
@@ -166,7 +167,7 @@ impl Reader {
         let builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, self.metadata.clone());
         let builder = builder.with_projection(self.columns.clone()).with_row_groups(vec![index]);
-        Ok(builder.with_batch_size((BATCH_BYTES / row_bytes).clamp(1, 4096) as usize).build()?)
+        Ok(builder.with_batch_size((BATCH_BYTES / row_bytes).clamp(1, 2048) as usize).build()?)
     }
 
     fn next_batch(&mut self) -> Result<Option<(Column, Range<usize>)>, FormatError> {
@@ -184,30 +185,38 @@ impl Reader {
         }
     }
 
-    /// A block of `Result<T, String>`, so that an error budget can pay for a row that does not fit.
+    /// A block of rows, each a `Result`, so that an error budget can pay for one that does not fit.
     pub fn read(&mut self) -> Result<Option<Block>, FormatError> {
-        let (mut block, mut count) = (Vec::with_capacity(BLOCK_BYTES + BLOCK_BYTES / 8), 0u32);
-        while block.len() < BLOCK_BYTES {
-            let Some((column, row)) =
-                self.batch.as_mut().and_then(|(column, rows)| Some((&*column, rows.next()?)))
-            else {
-                self.batch = self.next_batch()?;
-                if self.batch.is_none() {
-                    break;
-                }
-                continue;
-            };
-            (count, self.row_number) = (count + 1, self.row_number.saturating_add(1));
-            let start = block.len();
-            block.push(0);
-            if let Err(cause) = column.encode(row, &mut block) {
-                block.truncate(start);
-                let message =
-                    format!("{}, row {}: {cause}", self.chunks.file.location(), self.row_number);
-                block.extend(crate::encoding::encode(&Err::<(), _>(message)));
+        while self.batch.as_ref().is_none_or(|(_, left)| left.is_empty()) {
+            self.batch = self.next_batch()?;
+            if self.batch.is_none() {
+                return Ok(None);
             }
         }
-        block.extend(count.to_le_bytes());
-        Ok((count > 0).then_some((block, count.into())))
+        let (batch, left) = self.batch.as_mut().expect("it has just been read");
+        let ((texts, others), mut rows, mut count) = (batch.split(left.start), Vec::new(), 0);
+        let text_bytes = |count: usize| -> usize {
+            texts
+                .iter()
+                .map(|text| (text.offsets[count] - text.offsets[0]) as usize + 4 * count)
+                .sum()
+        };
+        // A look at the text costs a step for each column, so it is skipped when all of it fits.
+        let all_fits = text_bytes(left.len()) < 4 * BLOCK_BYTES;
+        while rows.len() < BLOCK_BYTES
+            && (all_fits || text_bytes(count) < BLOCK_BYTES)
+            && let Some(row) = left.next()
+        {
+            (count, self.row_number) = (count + 1, self.row_number.saturating_add(1));
+            let start = rows.len();
+            rows.push(0);
+            if let Err(cause) = others.iter().try_for_each(|column| column.encode(row, &mut rows)) {
+                rows.truncate(start);
+                let message =
+                    format!("{}, row {}: {cause}", self.chunks.file.location(), self.row_number);
+                rows.extend(crate::encoding::encode(&Err::<(), _>(message)));
+            }
+        }
+        Ok(Some((rows::to_block(&texts, &rows, count), count as u64)))
     }
 }

@@ -7,7 +7,7 @@ use wasmgrid::contract::{Node, Tally};
 use wasmgrid::failure::{Cause, Failure};
 use wasmgrid::ids::{AttemptId, Digest};
 use wasmgrid::journal::{Answer, Journal};
-use wasmgrid::shuffle::{self, Data, Piece, Run};
+use wasmgrid::runs::{self, Data, Piece, Run};
 use wasmgrid::task::{Product, Purpose, Report, Target, Task, Work};
 
 /// Objects hold numbers of eight bytes, each with its partition.
@@ -149,11 +149,11 @@ impl Process {
         let Target::Runs(span, purpose) = task.target else { unreachable!("nothing is saved") };
         let before = |stripe: usize| {
             records.partition_point(|(partition, _)| {
-                *partition < span.first + stripe as u32 * shuffle::stride(span)
+                *partition < span.first + stripe as u32 * runs::stride(span)
             })
         };
         let offsets: Vec<u32> =
-            (0..=shuffle::stripes(span)).map(|stripe| 8 * before(stripe) as u32).collect();
+            (0..=runs::stripes(span)).map(|stripe| 8 * before(stripe) as u32).collect();
         // Large enough that some partitions share a task and others do not.
         let sizes = offsets.windows(2).map(|pair| u64::from(pair[1] - pair[0]) * 9000).collect();
         let (digest, name) =

@@ -24,6 +24,7 @@ fn main(job: &Job) -> Result<()> {
         "iterate" => iterate(job, job.arg(1)?, job.arg(2)?),
         "reuse" => reuse(job),
         "budget" => budget(job),
+        "nans" => nans(job),
         "wide_shuffle" => wide_shuffle(job, job.arg(1)?, job.arg(2)?, job.arg(3)?),
         other => bail!("there is no scenario `{other}`"),
     }
@@ -59,6 +60,20 @@ fn replay(job: &Job) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Saves numbers in the order of their bits. Half are NaNs, whose sign x86 and Arm disagree on.
+fn nans(job: &Job) -> Result<()> {
+    let numbers = job.range_in(0..64_000, 64).map(|i| {
+        if i % 1000 == 0 {
+            // Long enough for a slow worker to get its share of the tasks.
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        let x = std::hint::black_box(i as f64);
+        [x, (-x - 1.0).sqrt(), -x, x * 0.0 * f64::INFINITY][i as usize % 4]
+    });
+    let sorted = numbers.sort_by(|x| x.to_bits() as i64);
+    sorted.map(|x| format!("{:016x}", x.to_bits())).save_text(job.output(0)?)
 }
 
 fn empty(job: &Job) -> Result<()> {
@@ -204,7 +219,7 @@ fn deep(job: &Job) -> Result<()> {
     }
     ensure!(numbers.sum() == 4950 + 100_000);
     let ones = job.range(0..20).map(|key| (key, 1u64)).partition_by(&Partitioner::hash(2)).cache();
-    let (mut linear, mut doubling) = (ones.clone(), ones.clone());
+    let (mut linear, mut doubling) = (ones.boxed(), ones.boxed());
     for _ in 0..200 {
         linear = linear.join(&ones).map_values(|(a, b)| a + b).boxed();
         doubling = doubling.join(&doubling).map_values(|(a, b)| (a + b) % 1009).boxed();

@@ -89,7 +89,7 @@ fn on_grid(job: &Job, operator: u32, data: &Pairs, n: u32) -> Pairs {
         20 => data.coalesce(n),
         21 => data.partition_by(&Partitioner::range(n, data)),
         22 => data.sort().zip_with_index().map(|((k, v), i)| (k, mix(v, i))).boxed(),
-        23 => data.cache(),
+        23 => data.cache().boxed(),
         24 => data.snapshot(),
         25 => data.cartesian(&job.range(1..3)).map(|((k, v), i)| (k, mix(v, i))).boxed(),
         26 => job.union(data.random_split([1.0, 2.0, 0.5], n.into())),

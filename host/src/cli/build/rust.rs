@@ -1,52 +1,15 @@
-//! `wasmgrid build`: runs a project's own toolchain with the flags that make a fast component.
+//! A crate, built by cargo.
 
-use super::text;
-use anyhow::{Result, anyhow, bail, ensure};
-use clap::Args;
+use super::tool;
+use anyhow::{Result, bail};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 const TARGET: &str = "wasm32-wasip2";
 /// SIMD, and a stack as deep as a native program's.
 const RUST_FLAGS: [&str; 2] = ["-Ctarget-feature=+simd128", "-Clink-arg=-zstack-size=8388608"];
 
-#[derive(Args)]
-pub struct Build {
-    /// The job's directory
-    #[arg(default_value = ".")]
-    directory: PathBuf,
-    /// Which of a crate's binaries to build
-    #[arg(long, value_name = "NAME")]
-    bin: Option<String>,
-}
-
-impl Build {
-    pub fn execute(self) -> Result<()> {
-        text::print(component(&self.directory, self.bin.as_deref())?.display())
-    }
-}
-
-/// Builds the project in `directory`, and returns the path of its component.
-pub fn component(directory: &Path, bin: Option<&str>) -> Result<PathBuf> {
-    match directory.join("Cargo.toml").is_file() {
-        true => rust(directory, bin),
-        false => {
-            bail!("{} is not a job's directory: `wasmgrid new` makes one", directory.display())
-        }
-    }
-}
-
-/// Runs a tool in `directory`, with its stderr on ours, and returns its stdout.
-fn tool(directory: &Path, command: &mut Command, to_install: &str) -> Result<String> {
-    let name = command.get_program().to_string_lossy().into_owned();
-    let output =
-        command.current_dir(directory).stdin(Stdio::null()).stderr(Stdio::inherit()).output();
-    let output = output.map_err(|error| anyhow!("cannot run `{name}` ({error}): {to_install}"))?;
-    ensure!(output.status.success(), "`{name}` failed in {}", directory.display());
-    Ok(String::from_utf8_lossy(&output.stdout).into())
-}
-
-fn rust(directory: &Path, bin: Option<&str>) -> Result<PathBuf> {
+pub fn build(directory: &Path, bin: Option<&str>) -> Result<PathBuf> {
     const RUSTUP: &str = "install Rust with rustup";
     let libraries = tool(
         directory,

@@ -1,6 +1,6 @@
 //! The component's export, and the symbols that it replaces in libc.
 
-use super::{bindings, position, wit};
+use crate::engine::{bindings, position, wit};
 use crate::{Job, Result};
 
 unsafe extern "Rust" {
@@ -20,7 +20,7 @@ impl bindings::Guest for Component {
             });
             wit::fail(panic.payload_as_str().unwrap_or("a panic"), site.as_ref(), position());
         }));
-        Job::run(__wasmgrid_main).map_err(|error| format!("{error:#}"))
+        crate::tasks::run_main(__wasmgrid_main).map_err(|error| format!("{error:#}"))
     }
 }
 

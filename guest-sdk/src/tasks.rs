@@ -1,7 +1,8 @@
-//! Runs actions, and serves tasks from inside them.
+//! Runs `main` and its actions, and serves tasks from inside them.
 
-use super::{Site, forget_position, host, wit};
-use crate::shared::{accumulator, bad_records};
+use crate::engine::{self, Site, forget_position, host, wit};
+use crate::tallies::{accumulator, bad_records};
+use crate::{Job, Result};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -28,7 +29,7 @@ impl Stored {
     }
 
     pub fn read(&self, partition: u32) -> impl Iterator<Item = Vec<u8>> + use<> {
-        super::read(wit::Source::Stored((self.node, partition)))
+        engine::read(wit::Source::Stored((self.node, partition)))
     }
 }
 
@@ -38,6 +39,16 @@ impl Drop for Stored {
         let writer = WRITERS.try_with(|writers| writers.borrow_mut().remove(&self.node));
         drop(writer);
     }
+}
+
+pub(crate) fn run_main(main: impl FnOnce(&Job) -> Result<()>) -> Result<()> {
+    let result = main(&Job::new());
+    flush_prints();
+    if result.is_ok() {
+        bad_records::check_budgets(false);
+        accumulator::report_all();
+    }
+    result
 }
 
 /// What the tasks of an action do.

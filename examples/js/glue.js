@@ -1,0 +1,143 @@
+// Turns the batches of wit/map-reduce.wit into calls of the functions in job.js.
+
+import { memoryLimit } from "wasmgrid:grid/context@0.1.0";
+import * as functions from "./job.js";
+
+/** @typedef {{ bytes: Uint8Array, lengths: Uint32Array }} Column */
+/** @typedef {{ keys: Column, values: Column }} Pairs */
+/** @typedef {{ keys: Column, counts: Uint32Array, values: Column }} Groups */
+
+/**
+ * @type {{
+ *   map: (line: string) => Iterable<[string, any]>,
+ *   reduce: (a: any, b: any) => any,
+ *   finish?: (key: string, total: any) => any,
+ * }}
+ */
+const job = functions;
+const encoder = new TextEncoder();
+const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
+
+/** @type {(column: Column) => string[]} */
+function split({ bytes, lengths }) {
+  const whole = decoder.decode(bytes);
+  const isAscii = whole.length === bytes.length;
+  const texts = [];
+  for (let index = 0, end = 0; index < lengths.length; index++) {
+    const start = end;
+    end += lengths[index];
+    texts[index] = isAscii ? whole.slice(start, end) : decoder.decode(bytes.subarray(start, end));
+  }
+  return texts;
+}
+
+/** @type {(texts: string[]) => Column} */
+function join(texts) {
+  const whole = texts.join("");
+  const bytes = encoder.encode(whole);
+  if (bytes.length === whole.length) {
+    return { bytes, lengths: new Uint32Array(texts.map((text) => text.length)) };
+  }
+  const exact = new Uint8Array(3 * whole.length);
+  const lengths = new Uint32Array(texts.length);
+  let end = 0;
+  texts.forEach((text, index) => {
+    end += lengths[index] = encoder.encodeInto(text, exact.subarray(end)).written;
+  });
+  return { bytes: exact.slice(0, end), lengths };
+}
+
+/**
+ * Refuses what JSON would silently change, such as NaN, a Set or a Date.
+ * @this {any}
+ * @param {string} name
+ * @param {any} value
+ */
+function plainOnly(name, value) {
+  const own = this[name];
+  const isPlain =
+    own === null ||
+    Number.isFinite(own) ||
+    [String, Boolean, Array, Object].includes(own?.constructor);
+  if (!isPlain) throw new TypeError(`a value must be plain JSON, and this has ${String(own)}`);
+  return value;
+}
+
+/** @type {(value: any) => string} */
+const encode = (value) => (Number.isFinite(value) ? `${value}` : JSON.stringify(value, plainOnly));
+
+/** @type {<T, U>(items: ArrayLike<T>, step: (item: T, index: number) => U, named?: boolean) => U[]} */
+function each(items, step, named = true) {
+  let index = 0;
+  try {
+    return Array.from(items, (item, at) => step(item, (index = at)));
+  } catch (error) {
+    const stack = error instanceof Error ? error.stack : "";
+    throw { message: `${String(error)}\n${stack}`, index: named ? index : undefined };
+  }
+}
+
+// A call into the grid costs far more than a Map, so equal keys are first merged here.
+/** @type {Map<string, any>} */
+const totals = new Map();
+let mergedText = 0;
+
+/** @type {(lines: string) => Pairs} */
+export function map(lines) {
+  each(lines.split("\n").slice(0, -1), (line) => {
+    // With no JIT, indexing is several times faster than iterating or destructuring.
+    const given = job.map(line);
+    const pairs = Array.isArray(given) ? given : [...given];
+    for (let index = 0; index < pairs.length; index++) {
+      const key = pairs[index][0];
+      const value = pairs[index][1];
+      if (typeof key !== "string") throw new TypeError(`the key ${String(key)} is not a string`);
+      if (value === undefined) throw new TypeError(`the key ${key} has no value`);
+      const total = totals.get(key);
+      totals.set(key, total === undefined ? value : job.reduce(total, value));
+    }
+  });
+  const memory = Number(memoryLimit());
+  mergedText += lines.length;
+  if (lines && totals.size < memory / 1000 && mergedText < memory / 32) {
+    return { keys: join([]), values: join([]) };
+  }
+  const values = each([...totals.values()], encode, false);
+  const pairs = { keys: join([...totals.keys()]), values: join(values) };
+  totals.clear();
+  mergedText = 0;
+  return pairs;
+}
+
+/**
+ * Reduces the values of each group, those of the first onto `first` if that has one.
+ * @type {(groups: Groups, first: any[]) => any[]}
+ */
+function fold({ counts, values }, first) {
+  const texts = split(values);
+  let end = 0;
+  return each(counts, (count, index) => {
+    const own = texts.slice(end, (end += count)).map((text) => JSON.parse(text));
+    return (index ? own : [...first, ...own]).reduce((a, b) => job.reduce(a, b));
+  });
+}
+
+/** @type {(groups: Groups) => Column} */
+export function combine(groups) {
+  return join(each(fold(groups, []), encode));
+}
+
+/** @type {any[]} */
+let unfinished = [];
+
+/** @type {(groups: Groups, continues: boolean) => Pairs} */
+export function reduce(groups, continues) {
+  const results = fold(groups, unfinished);
+  unfinished = continues ? results.splice(-1) : [];
+  const keys = split(groups.keys).slice(0, results.length);
+  const texts = each(results, (total, index) => {
+    const value = job.finish ? job.finish(keys[index], total) : total;
+    return typeof value === "string" ? value : encode(value);
+  });
+  return { keys: join(keys), values: join(texts) };
+}
