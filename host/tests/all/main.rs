@@ -5,6 +5,7 @@
 mod access;
 mod browser;
 mod chaos;
+mod deploy;
 mod examples;
 mod formats;
 mod fuzz;
@@ -12,6 +13,8 @@ mod golden;
 mod grid;
 mod harness;
 mod input;
+mod languages;
+mod mixed;
 mod model;
 mod observing;
 mod output;

@@ -1,14 +1,16 @@
 //! A scratch directory for each test, and the processes that run in it.
 
 mod cluster;
+mod isolated;
 mod process;
 mod proxy;
 mod s3;
 
 pub use cluster::Cluster;
+pub use isolated::isolated;
 pub use process::{Outcome, Process, signal};
 pub use proxy::{Fault, Proxy};
-pub use s3::Minio;
+pub use s3::{KEY, Minio, SECRET};
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -22,7 +24,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_wasmgrid");
 /// Paths below a directory, and contents.
 pub type Files = BTreeMap<String, Vec<u8>>;
 
-fn in_target(path: &str) -> String {
+pub fn in_target(path: &str) -> String {
     let path = Path::new(BINARY).ancestors().nth(2).unwrap().join(path);
     assert!(path.exists(), "{} is missing: run the tests with scripts/test", path.display());
     path.display().to_string()
