@@ -15,7 +15,8 @@ export WASMGRID_TOKEN
 exec {announced}< <(exec wasmgrid coordinator --store "${WASMGRID_STORE:-$own_store}" --listen 0.0.0.0:0)
 coordinator=$!
 read -r -u "$announced" url
-export WASMGRID_COORDINATOR=https://$(hostname):${url##*:}
+WASMGRID_COORDINATOR=https://$(hostname):${url##*:}
+export WASMGRID_COORDINATOR
 
 # Spill files belong on each node's own disk, and a home directory is seldom there.
 # shellcheck disable=SC2016 # The node expands these.

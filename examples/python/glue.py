@@ -8,13 +8,12 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, ClassVar
 
+import job
 from componentize_py_types import Err
 from wit_world.imports import context
 from wit_world.imports.batches import Column, Failure, Groups, Pairs
-
-import job
 
 MISSING = object()
 
@@ -52,14 +51,15 @@ def fold(groups: Groups, finish: Callable[[int, Any], Any], first: Any = MISSING
             own.insert(0, first)
         try:
             results.append(finish(index, functools.reduce(job.reduce, own)))
-        except BaseException:
-            raise failure(index) from None
+        except BaseException as error:
+            raise failure(index) from error
     return results
 
 
 class WitWorld:
+    # Each export has an instance of its own, so what they keep is in the class.
     # A call into the grid costs far more than a dict, so equal keys are first merged here.
-    totals: dict[str, Any] = {}
+    totals: ClassVar[dict[str, Any]] = {}
     merged_text = 0
     unfinished: Any = MISSING
 
@@ -83,8 +83,8 @@ class WitWorld:
                 return Pairs(join([]), join([]))
             WitWorld.totals, WitWorld.merged_text = {}, 0
             return Pairs(join(map(str.encode, totals)), dump(totals.values()))
-        except BaseException:
-            raise failure(index) from None
+        except BaseException as error:
+            raise failure(index) from error
 
     def combine(self, groups: Groups) -> Column:
         return dump(fold(groups, lambda _, total: total))

@@ -33,8 +33,13 @@ impl<T: 'static> Boxed<T> {
     pub(crate) fn new(pipe: impl Pipe<T>) -> Self {
         match (&pipe as &dyn std::any::Any).downcast_ref::<Self>() {
             Some(boxed) => boxed.clone(),
-            None => Self(Rc::new(move |partition| Records::new(pipe.open(partition)))),
+            None => Self::choosing(move |partition| Records::new(pipe.open(partition))),
         }
+    }
+
+    /// A pipe whose partitions are those of other boxed pipes.
+    pub(crate) fn choosing(open: impl Fn(u32) -> Records<T> + 'static) -> Self {
+        Self(Rc::new(open))
     }
 }
 
@@ -63,16 +68,21 @@ impl<T, I: Iterator<Item = T>> Batches<T> for I {
         const HEAP: isize = 256 << 10;
         let limit = (BYTES / size_of::<T>().max(1)).clamp(1, 256);
         let heap = engine::heap_in_use();
-        for record in self {
-            batch.push(record);
-            if batch.len() == limit
+        batch.clear();
+        batch.reserve(limit);
+        let (slots, mut len) = (&mut batch.spare_capacity_mut()[..limit], 0);
+        // With `any`, a `flat_map` runs its inner loop without returning for each record.
+        let is_full = self.any(|record| {
+            slots[len].write(record);
+            len += 1;
+            len == limit
                 || std::mem::needs_drop::<T>()
                     && engine::heap_in_use().wrapping_sub(heap) as isize > HEAP
-            {
-                return true;
-            }
-        }
-        false
+        });
+        // SAFETY: that many slots have been written. Unlike `push`, this
+        // keeps the length in a register.
+        unsafe { batch.set_len(len) };
+        is_full
     }
 }
 

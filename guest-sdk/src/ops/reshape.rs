@@ -24,7 +24,7 @@ pub(super) fn union<T: 'static>(site: Site, datasets: &[Dataset<T>]) -> Dataset<
     };
     Dataset::new(
         Facts { source_bytes, ..Facts::computed(site, partitions, &parents) },
-        Boxed::new(pipe),
+        Boxed::choosing(pipe),
     )
 }
 
@@ -48,7 +48,7 @@ impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
     /// assert_eq!(job.range_in(0..4, 4).coalesce(2).glom().collect(), [[0, 1], [2, 3]]);
     /// ```
     #[track_caller]
-    pub fn coalesce(&self, partitions: u32) -> Dataset<T> {
+    pub fn coalesce(&self, partitions: u32) -> Dataset<T, impl Pipe<T> + use<T, P>> {
         let (before, records) = (self.partitions(), Rc::new(self.records()));
         let after = Spread::exactly(partitions).partitions.min(before);
         let facts = Facts::computed(Site::here("coalesce"), after, &[self.facts.spread()]);
@@ -56,7 +56,7 @@ impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
             let sources = slice(before.into(), partition, after);
             records(sources.start as u32..sources.end as u32)
         };
-        Dataset::new(facts, Boxed::new(pipe))
+        Dataset::new(facts, pipe)
     }
 
     /// Pairs records by position. The two datasets must have equally many partitions, of equal
@@ -166,7 +166,10 @@ impl<T: Record, P: Pipe<T>> Dataset<T, P> {
     /// assert_eq!(pairs.sort().collect(), [(0, 'a'), (0, 'b'), (1, 'a'), (1, 'b')]);
     /// ```
     #[track_caller]
-    pub fn cartesian<U: Record + Clone>(&self, other: &Dataset<U, impl Pipe<U>>) -> Dataset<(T, U)>
+    pub fn cartesian<U: Record + Clone, Q: Pipe<U>>(
+        &self,
+        other: &Dataset<U, Q>,
+    ) -> Dataset<(T, U), impl Pipe<(T, U)> + use<T, P, U, Q>>
     where
         T: Clone,
     {
@@ -200,7 +203,7 @@ impl<T: Record, P: Pipe<T>> Dataset<T, P> {
                 })
             })
         };
-        Dataset::new(facts, Boxed::new(pipe))
+        Dataset::new(facts, pipe)
     }
 }
 

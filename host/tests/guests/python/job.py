@@ -10,7 +10,7 @@ import shouting
 
 def escape():
     attempts = [
-        lambda: open("/etc/passwd"),
+        lambda: os.stat("/etc/passwd"),
         lambda: os.listdir("/"),
         lambda: os.environ["WASMGRID_TOKEN"],
         lambda: socket.socket().connect((b"127.0.0.1", int(sys.argv[2]))),
