@@ -86,7 +86,7 @@ fn on_grid(job: &Job, operator: u32, data: &Pairs, n: u32) -> Pairs {
         17 => data.subtract(&other),
         18 => data.union(&other),
         19 => data.repartition(n),
-        20 => data.coalesce(n),
+        20 => data.coalesce(n).boxed(),
         21 => data.partition_by(&Partitioner::range(n, data)),
         22 => data.sort().zip_with_index().map(|((k, v), i)| (k, mix(v, i))).boxed(),
         23 => data.cache().boxed(),
