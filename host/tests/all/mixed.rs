@@ -50,7 +50,9 @@ fn arm_and_x86_workers_save_the_same_bytes() {
         let point = |_| {
             Vec::from_iter((0..16).map(|_| format!("{:.6}", rng.f64() * 100.0))).join(",") + "\n"
         };
-        bed.write(&format!("points/{file}.csv"), String::from_iter((0..40_000).map(point)));
+        // Emulated floats are slow, so it takes empty lines to make each file a task.
+        let lines = String::from_iter((0..2000).map(point)) + &"\n".repeat(3 << 20);
+        bed.write(&format!("points/{file}.csv"), lines);
     }
     let (kmeans, nans) = ("@kmeans --input points --output", "@test_model --output");
     bed.run(&format!("{kmeans} centres-x86 --portable-floats")).succeeds();
