@@ -13,6 +13,10 @@ use wasmgrid::scheduler::{Command, Event, Outcome, Progress, Scheduler};
 use wasmgrid::spec::{JobSpec, Machine};
 use wasmgrid::task::{Purpose, Report, Target, Task, Work};
 
+/// The coordinator's own.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const WORKERS: u32 = 10_000;
 const WRITERS: u32 = 100_000;
 const READERS: u32 = 10_000;

@@ -224,10 +224,13 @@ impl Job {
         if let Some(outcome) =
             self.progress.outcome.as_ref().filter(|_| !self.has_reported_end).cloned()
         {
-            self.ended_at.get_or_insert(out.now);
-            Vec::from_iter(self.links.keys().copied())
-                .into_iter()
-                .for_each(|worker| self.close(worker, out));
+            // Once only, as this runs again for each worker that confirms.
+            if self.ended_at.is_none() {
+                self.ended_at = Some(out.now);
+                Vec::from_iter(self.links.keys().copied())
+                    .into_iter()
+                    .for_each(|worker| self.close(worker, out));
+            }
             if self.links.is_empty() {
                 self.has_reported_end = true;
                 out.commands.push(Command::Ended(self.id.clone(), outcome));
