@@ -150,6 +150,8 @@ fn kubernetes_accepts_the_chart_and_its_containers_make_a_grid() {
         assert_eq!(service["spec"]["selector"], coordinator["template"]["metadata"]["labels"]);
         assert_eq!(service["spec"]["ports"][0]["targetPort"], container["ports"][0]["name"]);
 
+        api.run("kubectl scale deployment grid-worker --replicas 10").succeeds();
+
         // Pods start in any order.
         let start_worker = |index| {
             api.start_container(
