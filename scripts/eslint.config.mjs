@@ -1,6 +1,6 @@
 // `scripts/lint` copies this beside the packages that it imports.
 import js from "@eslint/js";
 
-const globals = { TextDecoder: "readonly", TextEncoder: "readonly", fetch: "readonly" };
+const globals = { fetch: "readonly" };
 
 export default [js.configs.recommended, { languageOptions: { globals } }];

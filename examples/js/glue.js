@@ -15,36 +15,32 @@ import * as functions from "./job.js";
  * }}
  */
 const job = functions;
-const encoder = new TextEncoder();
-const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
+
+// The engine has no TextEncoder. These go by way of a string with a character for each byte.
+/** @type {(text: string) => string} */
+const toUtf8 = (text) => unescape(encodeURIComponent(text.toWellFormed()));
+/** @type {(bytes: string) => string} */
+const fromUtf8 = (bytes) => decodeURIComponent(escape(bytes));
 
 /** @type {(column: Column) => string[]} */
 function split({ bytes, lengths }) {
-  const whole = decoder.decode(bytes);
-  const isAscii = whole.length === bytes.length;
-  const texts = [];
-  for (let index = 0, end = 0; index < lengths.length; index++) {
-    const start = end;
-    end += lengths[index];
-    texts[index] = isAscii ? whole.slice(start, end) : decoder.decode(bytes.subarray(start, end));
+  let whole = "";
+  for (let start = 0; start < bytes.length; start += 8192) {
+    whole += Reflect.apply(String.fromCharCode, null, bytes.subarray(start, start + 8192));
   }
-  return texts;
+  const isAscii = fromUtf8(whole).length === whole.length;
+  let end = 0;
+  const texts = Array.from(lengths, (length) => whole.slice(end, (end += length)));
+  return isAscii ? texts : texts.map(fromUtf8);
 }
 
 /** @type {(texts: string[]) => Column} */
 function join(texts) {
-  const whole = texts.join("");
-  const bytes = encoder.encode(whole);
-  if (bytes.length === whole.length) {
-    return { bytes, lengths: new Uint32Array(texts.map((text) => text.length)) };
-  }
-  const exact = new Uint8Array(3 * whole.length);
-  const lengths = new Uint32Array(texts.length);
-  let end = 0;
-  texts.forEach((text, index) => {
-    end += lengths[index] = encoder.encodeInto(text, exact.subarray(end)).written;
-  });
-  return { bytes: exact.slice(0, end), lengths };
+  const encoded = texts.map(toUtf8);
+  const whole = encoded.join("");
+  const bytes = new Uint8Array(whole.length);
+  for (let index = 0; index < whole.length; index++) bytes[index] = whole.charCodeAt(index);
+  return { bytes, lengths: new Uint32Array(encoded.map((text) => text.length)) };
 }
 
 /**
@@ -73,7 +69,7 @@ function each(items, step, named = true) {
     return Array.from(items, (item, at) => step(item, (index = at)));
   } catch (error) {
     const stack = error instanceof Error ? error.stack : "";
-    throw { message: `${String(error)}\n${stack}`, index: named ? index : undefined };
+    throw { message: `${String(error)}\n${stack}`, index: named ? index : null };
   }
 }
 

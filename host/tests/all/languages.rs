@@ -103,6 +103,10 @@ fn a_wrong_component_or_batch_is_refused_by_name() {
     assert!(!bed.path("out").exists());
 }
 
+fn path() -> String {
+    format!("{}:{}", tool(""), env!("PATH"))
+}
+
 /// A new project named `job`, with the test's own functions in place of the word count.
 struct Project(Bed);
 
@@ -117,10 +121,14 @@ impl Project {
     }
 
     fn run(&self, arguments: &str) -> Outcome {
+        self.run_as("job", arguments)
+    }
+
+    fn run_as(&self, job: &str, arguments: &str) -> Outcome {
         let mut command = self.0.command(&format!(
-            "run job --store store --input in --output out --overwrite -- {arguments}"
+            "run {job} --store store --input in --output out --overwrite -- {arguments}"
         ));
-        Process::start(command.env("PATH", format!("{}:{}", tool(""), env!("PATH")))).wait()
+        Process::start(command.env("PATH", path())).wait()
     }
 
     fn names_what_to_install(&self, advice: &str) {
@@ -128,10 +136,11 @@ impl Project {
     }
 
     /// Runs it with the port of a listener, which it must not reach.
-    fn try_to_escape(&self) -> Outcome {
+    fn try_to_escape(&self, job: &str) -> Outcome {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
-        let outcome = self.run(&format!("escape {}", listener.local_addr().unwrap().port()));
+        let outcome =
+            self.run_as(job, &format!("escape {}", listener.local_addr().unwrap().port()));
         assert!(listener.accept().is_err());
         outcome
     }
@@ -168,7 +177,7 @@ fn a_python_project() {
     bed.write("job/requirements.txt", "--no-index\n../shouting-1-py3-none-any.whl\n");
 
     project.joins_values_and_names_its_failures("ValueError", "job.py");
-    project.try_to_escape().succeeds();
+    project.try_to_escape("job").succeeds();
     assert_eq!(bed.output("out"), format!("refused\t{}\n", ["X"; 16].join(",")));
 }
 
@@ -187,7 +196,14 @@ fn a_javascript_project() {
 
     project.joins_values_and_names_its_failures("RangeError", ".js");
     project.run("bad_value").fails_with(&["must be plain JSON"]);
-    project.try_to_escape().fails_with(&["jobs have no network"]);
+    project.try_to_escape("job").fails_with(&["not a function"]);
+
+    // jco's default engine has `fetch`, and so imports `wasi:http`.
+    let line = "componentize glue.js --wit wit --world-name map-combine-reduce --bundle --bundle-config target/bundle.mjs --disable fetch-event --out ../http.wasm";
+    let mut jco = project.0.program(&tool("jco"));
+    jco.args(line.split(' ')).current_dir(project.0.path("job")).env("PATH", path());
+    Process::start(&mut jco).wait().succeeds();
+    project.try_to_escape("http.wasm").fails_with(&["jobs have no network"]);
 }
 
 #[test]

@@ -5,6 +5,14 @@ use super::tool;
 use anyhow::Result;
 use std::process::Command;
 
+/// Left to itself, the bundler finds only packages that have `exports`, and jco adds imports to the
+/// world for a bare `console` or `fetch`.
+const BUNDLER_SETTINGS: &str = "export default {
+  external: [/^wasmgrid:/],
+  resolve: { mainFields: ['module', 'main'] },
+  transform: { define: { console: 'globalThis.console', fetch: 'globalThis.fetch' } },
+};";
+
 pub fn python(Project { directory, target, component }: &Project) -> Result<()> {
     // Only what `requirements.txt` names, and not whatever else is installed on this machine.
     let environment = target.join("python");
@@ -37,17 +45,14 @@ pub fn python(Project { directory, target, component }: &Project) -> Result<()> 
 }
 
 pub fn javascript(Project { directory, target, component }: &Project) -> Result<()> {
-    // Left to itself, the bundler finds only packages that have `exports`.
-    let settings =
-        "export default { external: [/^wasmgrid:/], resolve: { mainFields: ['module', 'main'] } };";
-    std::fs::write(target.join("bundle.mjs"), settings)?;
+    std::fs::write(target.join("bundle.mjs"), BUNDLER_SETTINGS)?;
     let name = if cfg!(windows) { "jco.cmd" } else { "jco" };
     let own = directory.join("node_modules/.bin").join(name);
     let mut build = Command::new(if own.exists() { own } else { name.into() });
     build.args(["componentize", "glue.js", "--wit", "wit", "--world-name", WORLD]);
     build.args(["--bundle", "--bundle-config", "target/bundle.mjs"]);
-    // It stands for an export, which a job must not have.
-    build.args(["--disable", "fetch-event", "--out"]).arg(component);
+    // QuickJS frees memory at once. The default engine outgrows `--memory` in a long task.
+    build.args(["--backend", "quickjs", "--backend-qjs-disable-async", "--out"]).arg(component);
     let to_install = format!(
         "install Node.js 20 or later, and run `npm install --ignore-scripts` in {}",
         directory.display()
