@@ -8,6 +8,9 @@ use crate::runs::{Piece, Run};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
+/// The most tasks that wait for one slot with their input already being fetched.
+pub const FETCHED_AHEAD: u64 = 2;
+
 /// One attempt at a task, with the whereabouts of all that it may read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Task {

@@ -347,6 +347,7 @@ impl Attempt {
         assigned.readers.clear();
         metrics.run_micros = started.elapsed().as_micros() as u64;
         metrics.store_requests = assigned.requests.load(Relaxed);
+        let is_light = matches!(&sink, Sink::Runs(writer) if writer.is_light());
         let (attempt, own) = (assigned.task.attempt, context.clone());
         let cached = assigned.cached.keys().copied().collect();
         let finish = async move {
@@ -364,7 +365,11 @@ impl Attempt {
         if !is_slow {
             return block_on(finish);
         }
-        let permit = block_on(context.writing.clone().acquire_owned());
+        let permit = block_on(context.writing.clone().acquire_many_owned(if is_light {
+            1
+        } else {
+            shuffle::LIGHT_RUNS
+        }));
         context.outbox.send(&FromRunner::Computed(attempt));
         tokio::spawn(async move {
             finish.await;

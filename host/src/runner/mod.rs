@@ -44,7 +44,8 @@ struct Context {
     /// Held while an answer is fetched.
     fetching: parking_lot::Mutex<()>,
     watches: Watches,
-    /// Bounds the tasks that have left their slots and still hold what they are writing.
+    /// Bounds the tasks that have left their slots and still hold what they are writing. It counts
+    /// in light runs.
     writing: Arc<tokio::sync::Semaphore>,
 }
 
@@ -106,7 +107,9 @@ pub fn serve() -> io::Result<()> {
     let _entered = runtime.enter();
     let context = Arc::new(Context {
         setup: Setup { args: [&["job".into()], &spec.args[..]].concat(), seed: spec.component },
-        store: block_on(Store::open(&store, Patience::Long)).map_err(io::Error::other)?,
+        store: block_on(Store::open(&store, Patience::Long))
+            .map_err(io::Error::other)?
+            .keeping_own_runs((slots as u64 * spec.memory).min(machine.memory / 16)),
         spec,
         floats,
         program: OnceLock::new(),
@@ -115,7 +118,7 @@ pub fn serve() -> io::Result<()> {
         cache: Cache::new(machine.memory / 4),
         watches: Watches::default(),
         fetching: parking_lot::Mutex::default(),
-        writing: Arc::new(tokio::sync::Semaphore::new(slots)),
+        writing: Arc::new(tokio::sync::Semaphore::new(slots * crate::shuffle::LIGHT_RUNS as usize)),
     });
     context.spawn("watch", watch::keep_watch);
 

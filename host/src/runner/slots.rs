@@ -27,7 +27,7 @@ impl TaskQueue {
     /// Adds a task, and says whether no thread is free to take it.
     pub fn push(&self, context: &Context, task: Task, journal: Arc<Journal>, slots: usize) -> bool {
         let mut assigned = Assigned::new(context, task, journal);
-        if self.len() < slots {
+        if self.len() < slots * crate::task::FETCHED_AHEAD as usize {
             assigned.prefetch(context);
         }
         let mut state = self.state.lock();

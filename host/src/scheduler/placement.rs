@@ -5,6 +5,7 @@ use super::{Attempt, Change, Command, Scheduler, Worker};
 use crate::ids::{JobId, WorkerId};
 use crate::protocol::{ToRunner, ToWorker};
 use crate::spec::{Floats, Machine};
+use crate::task::FETCHED_AHEAD;
 use bytesize::ByteSize;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -12,6 +13,8 @@ use std::time::Duration;
 /// Tasks shorter than this are queued many deep, because a round trip takes as long as they do.
 const BRIEF_TASK: Duration = Duration::from_millis(1);
 const BRIEF_DEPTH: u64 = 64;
+/// While a task shorter than this runs, a remote store may not deliver all that the next reads.
+const SHORT_TASK: Duration = Duration::from_millis(200);
 
 impl Worker {
     /// Whether it could run the job's tasks, were it idle.
@@ -159,13 +162,16 @@ impl Scheduler {
             }
             let taken =
                 job.queues.values_mut().filter(|queue| queue.pending() > 0).find_map(|queue| {
-                    let depth = if queue.mean_time().is_some_and(|time| time < BRIEF_TASK) {
-                        BRIEF_DEPTH
-                    } else {
-                        1
+                    let depth = match queue.mean_time() {
+                        Some(time) if time < BRIEF_TASK => BRIEF_DEPTH,
+                        Some(time) if time < SHORT_TASK => FETCHED_AHEAD,
+                        _ => 1,
                     };
                     // The last tasks are not queued, lest they wait behind a long one while a slot idles.
-                    let ahead = depth.min(queue.pending() as u64 / self.total_slots);
+                    // Those that are to run here anyway have nothing to lose by it.
+                    let spare = (queue.pending() as u64 / self.total_slots)
+                        .max(u64::from(queue.has_local(id)) * FETCHED_AHEAD);
+                    let ahead = depth.min(spare);
                     let may_take = free_slot || u64::from(worker.busy) < slots * (1 + ahead);
                     Some((may_take.then(|| queue.take(id, self.out.now, free_slot))??, queue))
                 });

@@ -72,6 +72,11 @@ impl Queue {
         self.anywhere.iter().chain(self.local.values().flatten()).copied()
     }
 
+    /// Whether a task waits for this worker, which has its cached input.
+    pub fn has_local(&self, worker: WorkerId) -> bool {
+        self.local.get(&worker).is_some_and(|tasks| !tasks.is_empty())
+    }
+
     pub fn mean_time(&self) -> Option<Duration> {
         self.finished_time.checked_div(self.finished)
     }

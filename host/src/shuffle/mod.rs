@@ -6,4 +6,4 @@ mod write;
 
 pub use frame::{Frame, FrameError};
 pub use read::{Blocks, Reader};
-pub use write::Writer;
+pub use write::{LIGHT_RUNS, Writer};

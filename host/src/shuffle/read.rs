@@ -12,7 +12,7 @@ use crate::storage::{Store, block_on};
 use bytes::{Bytes, BytesMut};
 use futures::future::{BoxFuture, Shared};
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,6 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio_util::task::AbortOnDropHandle;
 
 const CONCURRENT_REQUESTS: usize = 32;
+const FILES_IN_A_BATCH: usize = 64;
 /// The size of a streamed request, and how many of those are in flight.
 const CHUNK_BYTES: u64 = 2 << 20;
 const CHUNKS_AHEAD: usize = 8;
@@ -49,16 +50,27 @@ impl Source {
         }
     }
 
-    async fn fetch(self: Arc<Self>, piece: usize, range: Range<u64>) -> Result<Bytes, Failure> {
-        if let Some(bytes) = self.at_hand(piece, &range) {
-            return Ok(bytes);
-        }
-        self.requests.fetch_add(1, Ordering::Relaxed);
-        let path = self.pieces[piece].run.object().expect("it is not inline");
-        self.store
-            .get_run(path, range)
-            .await?
-            .ok_or_else(|| self.lost(piece, "it is missing or cut short"))
+    /// The bytes of some pieces' ranges.
+    async fn fetch(
+        self: Arc<Self>,
+        ranges: Vec<(usize, Range<u64>)>,
+    ) -> Result<Vec<Bytes>, Failure> {
+        let mut wanted = Vec::new();
+        let held = Vec::from_iter(ranges.iter().map(|(piece, range)| {
+            self.at_hand(*piece, range).or_else(|| {
+                let path = self.pieces[*piece].run.object().expect("it is not inline");
+                let own = self.store.own_run(path, range.clone());
+                wanted.extend(own.is_none().then(|| (path.clone(), range.clone())));
+                own
+            })
+        }));
+        self.requests.fetch_add(wanted.len() as u64, Ordering::Relaxed);
+        let mut fetched = self.store.get_runs(wanted).await?.into_iter();
+        let bytes = ranges.iter().zip(held).map(|((piece, _), held)| {
+            held.or_else(|| fetched.next()?)
+                .ok_or_else(|| self.lost(*piece, "it is missing or cut short"))
+        });
+        bytes.collect()
     }
 }
 
@@ -130,18 +142,16 @@ impl Reader {
             match ranges.iter().map(|(piece, range)| source.at_hand(*piece, range)).collect() {
                 Some(bytes) => std::future::ready(Ok(Arc::new(bytes))).boxed().shared(),
                 None => {
-                    let requests = stream::iter(ranges)
-                        .map(move |(piece, range)| source.clone().fetch(piece, range));
                     // More threads would only contend for the same disk and cores.
-                    let concurrency =
-                        if self.source.store.is_local() { 2 } else { CONCURRENT_REQUESTS };
-                    started(
-                        requests
-                            .buffered(concurrency)
-                            .try_collect()
-                            .map(|bytes| bytes.map(Arc::new)),
-                    )
-                    .shared()
+                    let (batch, concurrency) = if source.store.is_local() {
+                        (FILES_IN_A_BATCH, 2)
+                    } else {
+                        (1, CONCURRENT_REQUESTS)
+                    };
+                    let requests = stream::iter(ranges)
+                        .chunks(batch)
+                        .map(move |ranges| source.clone().fetch(ranges));
+                    started(requests.buffered(concurrency).try_concat().map_ok(Arc::new)).shared()
                 }
             }
         };
@@ -184,7 +194,9 @@ impl Reader {
         let requests = stream::iter(chunks).map(move |(piece, range)| {
             let fetch = match source.at_hand(piece, &range) {
                 Some(bytes) => std::future::ready(Ok(bytes)).boxed(),
-                None => started(source.clone().fetch(piece, range)),
+                None => started(
+                    source.clone().fetch(vec![(piece, range)]).map_ok(|mut bytes| bytes.remove(0)),
+                ),
             };
             fetch.map(move |bytes| Ok((piece, bytes?)))
         });

@@ -19,6 +19,9 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// After a block that does not shrink, this many are not tried.
 const INCOMPRESSIBLE_SKIP: u32 = 64;
 
+/// How many light runs take no more memory than a full one.
+pub const LIGHT_RUNS: u32 = 4;
+
 /// The writing end of one attempt.
 pub struct Writer {
     store: Store,
@@ -36,7 +39,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// A writer for the runs of `task`, which holds about half of `task_memory` at most.
+    /// A writer for the runs of `task`, which holds two runs at most.
     pub fn new(
         store: &Store,
         job: &JobId,
@@ -54,7 +57,8 @@ impl Writer {
             partitions,
             purpose,
             prefix: format!("{directory}/{task}-{:x}", attempt.0),
-            run_bytes: (task_memory / 4).clamp(1 << 20, 256 << 20) as usize,
+            // By default that is more than a partition of a file, which so makes one run.
+            run_bytes: (task_memory / 3).clamp(1 << 20, 256 << 20) as usize,
             held: BTreeMap::new(),
             held_bytes: 0,
             skip_compression: 0,
@@ -143,11 +147,16 @@ impl Writer {
             let (store, own, durable) =
                 (self.store.clone(), path.clone(), matches!(self.purpose, Purpose::Snapshot(_)));
             self.upload =
-                Some(tokio::spawn(async move { Ok(store.put_run(&own, chunks, durable).await?) }));
+                Some(tokio::spawn(async move { Ok(store.put_run(own, chunks, durable).await?) }));
             self.report.metrics.store_requests += 1;
             Data::Object(path)
         };
         self.report.product.runs.push(Run { data, offsets });
+    }
+
+    /// Whether what `finish` has to write takes little memory.
+    pub fn is_light(&self) -> bool {
+        self.upload.is_none() && self.held_bytes <= self.run_bytes / LIGHT_RUNS as usize
     }
 
     /// Whether `finish` has I/O to wait for.

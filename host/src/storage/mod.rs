@@ -6,6 +6,7 @@ mod commit;
 mod directory;
 mod file;
 mod listing;
+mod own_runs;
 mod staging;
 mod store;
 

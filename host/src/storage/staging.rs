@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tokio::sync::RwLock;
 use tokio::task::JoinHandle;
 
@@ -24,6 +25,8 @@ const PART_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 4;
 /// How much of a local file is written before the kernel is asked to start on it.
 const WRITEBACK_BYTES: u64 = 4 << 20;
+/// How much of what a job saves stays in the kernel's cache, for whoever reads it next.
+const CACHED_BYTES: u64 = 256 << 20;
 
 /// Shared by each upload that has begun and has no note yet.
 static UNNOTED: RwLock<()> = RwLock::const_new(());
@@ -176,7 +179,9 @@ impl StagedFile {
         match self.sink {
             Sink::Local(file) => {
                 let location = self.output.location().join(&self.part.name);
-                blocking(move || file.sync_all()).await.map_err(failed("write", &location))?;
+                blocking(move || file.sync_all().map(|()| spare_the_cache(&file, self.part.size)))
+                    .await
+                    .map_err(failed("write", &location))?;
             }
             Sink::Upload { id, in_flight, mut done, .. } => {
                 for part in future::join_all(in_flight).await {
@@ -213,4 +218,24 @@ fn start_writeback(file: &File) {
     }
     #[cfg(not(target_os = "linux"))]
     let _ = file;
+}
+
+/// Drops the synced parts of a large output from the kernel's cache. They would push out the shuffle
+/// that the job has yet to read.
+fn spare_the_cache(file: &File, size: u64) {
+    static SAVED: AtomicU64 = AtomicU64::new(0);
+    if SAVED.fetch_add(size, Relaxed) >= CACHED_BYTES {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the descriptor is open, and the call touches no memory. It is only a hint.
+        unsafe {
+            libc::posix_fadvise(
+                std::os::fd::AsRawFd::as_raw_fd(file),
+                0,
+                0,
+                libc::POSIX_FADV_DONTNEED,
+            );
+        }
+        #[cfg(not(target_os = "linux"))]
+        let _ = file;
+    }
 }

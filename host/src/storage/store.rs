@@ -10,30 +10,42 @@
 //! access/                   tokens and the TLS key
 //! ```
 
+use super::own_runs::{OwnRun, OwnRuns};
 use super::{Directory, Patience, StorageError};
 use crate::ids::{Digest, JobId, random_hex};
 use crate::location::Location;
 use bytes::Bytes;
+use parking_lot::Mutex;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
+use std::sync::Arc;
 
 type Result<T> = std::result::Result<T, StorageError>;
 
 /// The store of a grid.
 #[derive(Clone)]
-pub struct Store(Directory);
+pub struct Store {
+    directory: Directory,
+    own_runs: Option<Arc<Mutex<OwnRuns>>>,
+}
 
 impl std::ops::Deref for Store {
     type Target = Directory;
 
     fn deref(&self) -> &Directory {
-        &self.0
+        &self.directory
     }
 }
 
 impl Store {
     /// Makes no request, and creates nothing.
     pub async fn open(location: &Location, patience: Patience) -> Result<Self> {
-        Directory::open(location, patience).await.map(Self)
+        Ok(Self { directory: Directory::open(location, patience).await?, own_runs: None })
+    }
+
+    /// Keeps up to `room` bytes of the runs that it writes, unless the kernel's cache does that.
+    pub fn keeping_own_runs(self, room: u64) -> Self {
+        Self { own_runs: (!self.is_local()).then(|| Arc::new(OwnRuns::new(room).into())), ..self }
     }
 
     /// Whether it is a directory.
@@ -111,12 +123,50 @@ impl Store {
     }
 
     /// Writes a run from its chunks.
-    pub async fn put_run(&self, path: &str, chunks: Vec<Bytes>, durable: bool) -> Result<()> {
-        self.put(path, object_store::PutPayload::from_iter(chunks), durable).await
+    pub async fn put_run(&self, path: Arc<str>, chunks: Vec<Bytes>, durable: bool) -> Result<()> {
+        if let Some(own_runs) = &self.own_runs {
+            own_runs.lock().add(path.clone(), OwnRun::new(&chunks));
+        }
+        self.put(&path, object_store::PutPayload::from_iter(chunks), durable).await
     }
 
-    /// A range of a run, or `None` if it is missing or too short.
-    pub async fn get_run(&self, path: &str, range: Range<u64>) -> Result<Option<Bytes>> {
-        self.get_range(path, range, None).await
+    /// A range of a run that this process wrote, if it still has that.
+    pub fn own_run(&self, path: &str, range: Range<u64>) -> Option<Bytes> {
+        let run = self.own_runs.as_ref()?.lock().get(path)?;
+        run.read(range)
+    }
+
+    /// Ranges of runs, each `None` if its run is missing or too short.
+    ///
+    /// Files are read in turn by one thread: handing each to a thread costs more than reading it.
+    pub async fn get_runs(
+        &self,
+        ranges: Vec<(Arc<str>, Range<u64>)>,
+    ) -> Result<Vec<Option<Bytes>>> {
+        if !self.is_local() {
+            let requests =
+                ranges.iter().map(|(path, range)| self.get_range(path, range.clone(), None));
+            return futures::future::try_join_all(requests).await;
+        }
+        let root = self.location().clone();
+        let read = move |(path, range): (Arc<str>, _)| {
+            let location = root.join(&path);
+            read_range(location.as_local().expect("it is local"), range)
+                .map_err(super::failed("read", &location))
+        };
+        super::blocking(move || ranges.into_iter().map(read).collect()).await
+    }
+}
+
+fn read_range(path: &std::path::Path, range: Range<u64>) -> io::Result<Option<Bytes>> {
+    let mut file = match std::fs::File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        file => file?,
+    };
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    file.seek(SeekFrom::Start(range.start))?;
+    match file.read_exact(&mut bytes) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
+        read => read.map(|()| Some(bytes.into())),
     }
 }
