@@ -179,7 +179,11 @@ impl Flavor for Append<'_> {
 
     #[inline(always)]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        simd::append(self.0, bytes);
+        match bytes {
+            // Most lengths, and small numbers.
+            [byte] => self.0.push(*byte),
+            _ => simd::append(self.0, bytes),
+        }
         Ok(())
     }
 

@@ -1,8 +1,9 @@
 //! Folds the values of each key into one.
 
+use crate::batch::{Batch, for_each_batch};
 use crate::inspect::heap_size;
 use crate::spill::{Budget, DEEPEST_SPLIT, Split};
-use crate::table::{Batch, Table, for_each_batch};
+use crate::table::Table;
 use crate::{Either, Key, Record};
 
 /// How the values of a key become one total.
@@ -59,9 +60,9 @@ impl<K: Key, C: Record> Totals<K, C> {
         self.table.size() + self.heap > budget.bytes / 4 * 3
     }
 
-    fn drain(&mut self) -> impl Iterator<Item = (K, C)> {
+    fn empty(&mut self, take: impl FnOnce(&mut Vec<(K, C)>)) {
         self.heap = 0;
-        self.table.drain()
+        self.table.empty(take);
     }
 }
 
@@ -92,28 +93,31 @@ impl Payoff {
     }
 }
 
-/// Combines as much as is cheap, before a shuffle. A key can be emitted many times, in order.
+/// Combines as much as is cheap, before a shuffle. A key can be emitted many times, in order. What
+/// `emit` leaves in its vector is dropped.
 #[inline]
 pub fn combine_partly<K: Key, V: Record, F: Combine<V>>(
     input: impl Iterator<Item = (K, V)>,
     how: &F,
     budget: Budget,
-    mut emit: impl FnMut((K, F::Total)),
+    mut emit: impl FnMut(&mut Vec<(K, F::Total)>),
 ) {
-    let (mut totals, mut payoff) = (Totals::new(budget), Payoff::default());
+    let (mut totals, mut payoff, mut passed) = (Totals::new(budget), Payoff::default(), Vec::new());
     for_each_batch(input, &mut |batch| {
         let (seen, before) = (batch.pairs.len(), totals.table.len());
         if payoff.bypass > 0 {
             payoff.bypass = payoff.bypass.saturating_sub(seen);
-            return batch.pairs.drain(..).for_each(|(key, value)| emit((key, how.start(value))));
+            passed.extend(batch.pairs.drain(..).map(|(key, value)| (key, how.start(value))));
+            emit(&mut passed);
+            return passed.clear();
         }
         totals.absorb(batch, |value| how.start(value), |total, value| how.add(total, value));
         let keys = totals.table.len();
         if payoff.gives_up(seen, keys - before, keys) || totals.is_full(budget) {
-            totals.drain().for_each(&mut emit);
+            totals.empty(&mut emit);
         }
     });
-    totals.drain().for_each(emit);
+    emit(&mut totals.table.into_entries());
 }
 
 /// One total for each key, spilling if the keys do not fit.
@@ -155,7 +159,7 @@ fn fill<K: Key, V: Record, C: Record>(
         totals.absorb(batch, &start, &add);
         if depth < DEEPEST_SPLIT && totals.table.len() > 1 && totals.is_full(budget) {
             let split = split.get_or_insert_with(|| Split::new(budget, depth));
-            totals.drain().for_each(|pair| split.push(&pair));
+            totals.empty(|pairs| pairs.iter().for_each(|pair| split.push(pair)));
         }
     });
     (totals, split)
@@ -170,7 +174,7 @@ fn finish<K: Key, V: 'static, F: Combine<V>>(
     let Some(mut split) = split else {
         return Either::Left(totals.table.into_entries().into_iter());
     };
-    totals.drain().for_each(|pair| split.push(&pair));
+    totals.empty(|pairs| pairs.iter().for_each(|pair| split.push(pair)));
     let how = how.clone();
     Either::Right(Box::new(split.finish().flat_map(move |part| {
         let filled = fill(part, |total| total, |a, b| how.merge(a, b), budget, depth + 1);

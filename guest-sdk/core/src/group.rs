@@ -3,9 +3,10 @@
 //! When memory fills, each key that takes a large share of it gets spill files of its own and is
 //! later streamed from them. The other keys are split by hash, and each part is grouped alone.
 
+use crate::batch::for_each_batch;
 use crate::inspect::heap_size;
 use crate::spill::{Budget, DEEPEST_SPLIT, SpillReader, SpillWriter, Spilled, Split};
-use crate::table::{Table, for_each_batch};
+use crate::table::Table;
 use crate::{Either, Key, Record, sort};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::SerializeSeq};
 use std::fmt;
@@ -228,7 +229,8 @@ fn gather<K: Key, V: Record, W: Record>(
         held += table.entries()[known..].iter().map(|(key, _)| heap_size(key)).sum::<usize>();
         if depth < DEEPEST_SPLIT && table.size() + table.len() * 16 + held > budget.bytes {
             let first = overflow.is_none();
-            overflow.get_or_insert_with(|| Overflow::new(budget, depth)).take(&mut table, first);
+            let overflow = overflow.get_or_insert_with(|| Overflow::new(budget, depth));
+table.empty(|entries| overflow.take(entries, first));
             held = 0;
         }
     });
@@ -237,7 +239,7 @@ fn gather<K: Key, V: Record, W: Record>(
         let groups: Vec<_> = entries.map(|(key, (v, w))| (key, (v.into(), w.into()))).collect();
         return Either::Left(groups.into_iter());
     };
-    overflow.take(&mut table, false);
+    overflow.take(&mut table.into_entries(), false);
     Either::Right(overflow.into_groups())
 }
 
@@ -255,8 +257,8 @@ impl<K: Key, V: Record, W: Record> Overflow<K, V, W> {
     }
 
     /// Only the `first` spill can single a key out: later, some of its values may be in `rest`.
-    fn take(&mut self, table: &mut Table<K, Lists<V, W>>, first: bool) {
-        for (mut key, (left, right)) in table.drain() {
+    fn take(&mut self, entries: &mut Vec<(K, Lists<V, W>)>, first: bool) {
+        for (mut key, (left, right)) in entries.drain(..) {
             let index = if first && self.is_large(&left, &right) {
                 let files = (SpillWriter::new(self.budget), SpillWriter::new(self.budget));
                 self.large.absorb(&mut vec![(key, files)], |files| files, |files, _| files);

@@ -3,10 +3,12 @@
 //! The right input goes into a table and the left streams past it. If the right does not fit, both
 //! are grouped instead, which spills, also within one key.
 
+use crate::batch::Batch;
 use crate::group::{self, Group};
 use crate::spill::Budget;
-use crate::table::{Batch, Table};
+use crate::table::Table;
 use crate::{Either, Key, Record};
+use std::collections::VecDeque;
 
 /// Which records without a partner are kept.
 #[derive(Clone, Copy)]
@@ -110,7 +112,15 @@ where
     let (index, fits) = Index::within(&mut right, Table::like_last(budget), budget.bytes / 2);
     if fits {
         drop(right);
-        return Either::Left(Probe { left: open_left(), index, keep, repeat: None, rest: None });
+        return Either::Left(Probe {
+            left: Some(open_left()),
+            batch: Batch::new(),
+            found: VecDeque::new(),
+            index,
+            keep,
+            repeat: None,
+            rest: None,
+        });
     }
     let left = std::iter::once_with(open_left).flatten();
     let groups = group::cogroup(left, index.into_pairs(|_| true).chain(right), budget);
@@ -136,7 +146,11 @@ fn pair_up<K: Clone, V: Record + Clone, W: Record + Clone>(
 }
 
 struct Probe<K, V, W, L> {
-    left: L,
+    /// `None` once it has ended.
+    left: Option<L>,
+    batch: Batch<K, V>,
+    /// Left records that have been looked up, each with its entry.
+    found: VecDeque<(K, V, Option<usize>)>,
     index: Index<K, W>,
     keep: Keep,
     /// A left record with several partners: its entry, and the next of the further values.
@@ -145,7 +159,21 @@ struct Probe<K, V, W, L> {
     rest: Option<Box<dyn Iterator<Item = (K, W)>>>,
 }
 
-impl<K: Key + Clone, V: Clone, W: Record + Clone, L: Iterator<Item = (K, V)>> Probe<K, V, W, L> {
+impl<K: Key + Clone, V: Record + Clone, W: Record + Clone, L: Iterator<Item = (K, V)>>
+    Probe<K, V, W, L>
+{
+    /// Looks up the next batch of the left input, and gives its first record.
+    #[inline(never)]
+    fn look_ahead(&mut self) -> Option<(K, V, Option<usize>)> {
+        self.batch.heap = 0;
+        if !self.left.as_mut()?.any(|pair| self.batch.push(pair)) {
+            self.left = None;
+        }
+        self.found.clear();
+        self.index.0.find_all(&mut self.batch.pairs, &mut self.found);
+        self.found.pop_front()
+    }
+
     fn next_partner(&mut self) -> Option<Joined<K, V, W>> {
         let (key, value, entry, next) = self.repeat.take()?;
         let more = &self.index.0.entries()[entry].1.more;
@@ -167,7 +195,7 @@ impl<K: Key + Clone, V: Clone, W: Record + Clone, L: Iterator<Item = (K, V)>> Pr
     }
 }
 
-impl<K: Key + Clone, V: Clone, W: Record + Clone, L: Iterator<Item = (K, V)>> Iterator
+impl<K: Key + Clone, V: Record + Clone, W: Record + Clone, L: Iterator<Item = (K, V)>> Iterator
     for Probe<K, V, W, L>
 {
     type Item = Joined<K, V, W>;
@@ -177,10 +205,8 @@ impl<K: Key + Clone, V: Clone, W: Record + Clone, L: Iterator<Item = (K, V)>> It
         if self.repeat.is_some() {
             return self.next_partner();
         }
-        while self.rest.is_none()
-            && let Some((key, value)) = self.left.next()
-        {
-            match self.index.0.find(&key) {
+        while let Some((key, value, entry)) = self.found.pop_front().or_else(|| self.look_ahead()) {
+            match entry {
                 Some(entry) => {
                     let matches = self.index.0.value_mut(entry);
                     matches.used = true;

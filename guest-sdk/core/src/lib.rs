@@ -4,6 +4,7 @@
 //! decision here (when to spill, where a batch ends) follows from the records and the [`Budget`]
 //! alone, so that a job writes the same bytes wherever it runs.
 
+pub mod batch;
 mod blob;
 pub mod buckets;
 pub mod codec;

@@ -5,23 +5,21 @@
 //! which lets the CPU overlap the misses. Entries lie in insertion order, which keeps frequent
 //! keys together and makes iteration repeatable.
 
+use crate::Budget;
+use crate::batch::BATCH;
 use crate::hash::hash_of;
-use crate::{Budget, Record, inspect};
 use std::cell::Cell;
 use std::hash::Hash;
-use std::hint::{black_box, select_unpredictable};
 use std::mem::MaybeUninit;
+use std::slice;
 
-/// Records in a batch.
-const BATCH: usize = 256;
-/// Memory that the records of a batch may own before it is cut short.
-const BATCH_HEAP: usize = 128 << 10;
 /// A table with fewer slots stays in the CPU's cache.
-const CACHED_SLOTS: usize = 1 << 15;
+const CACHED_SLOTS: usize = 1 << 16;
 
 pub(crate) struct Table<K, V> {
-    /// Zero, or the low half of a hash above an entry's index plus one. At most half are in use.
-    slots: Vec<u64>,
+    /// Zero, or an entry's index plus one, below the bits of its hash that did not choose the slot.
+    /// Their number is a power of two, and at most half are in use.
+    slots: Vec<u32>,
     entries: Vec<(K, V)>,
     last_keys: Option<&'static Cell<usize>>,
 }
@@ -48,7 +46,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
 
     /// An estimate of the table's own size, allowing for unused capacity.
     pub fn size(&self) -> usize {
-        self.len() * (size_of::<(K, V)>() * 3 / 2 + 24)
+        self.len() * (size_of::<(K, V)>() * 3 / 2 + 12)
     }
 
     pub fn entries(&self) -> &[(K, V)] {
@@ -63,50 +61,54 @@ impl<K: Hash + Eq, V> Table<K, V> {
         self.entries
     }
 
-    /// Empties the table, keeping its memory for the next fill.
-    pub fn drain(&mut self) -> impl Iterator<Item = (K, V)> {
+    /// Empties the table through `take`, keeping its memory for the next fill.
+    pub fn empty(&mut self, take: impl FnOnce(&mut Vec<(K, V)>)) {
+        take(&mut self.entries);
+        self.entries.clear();
         self.slots.fill(0);
-        self.entries.drain(..)
     }
 
     /// The index of `key`'s entry.
     #[inline(always)]
     pub fn find(&self, key: &K) -> Option<usize> {
-        self.probe(hash_of(key) as u32, key).ok()
+        probe(&self.slots, &self.entries, u32::MAX, hash_of(key) as u32, key).ok()
     }
 
-    /// The index of `key`'s entry, or else of the free slot where it belongs.
+    /// Moves each pair of a batch to `found`, with the index of its key's entry.
     #[inline(always)]
-    fn probe(&self, hash: u32, key: &K) -> Result<usize, usize> {
-        let mask = self.slots.len() - 1;
-        let mut at = hash as usize & mask;
-        loop {
-            let slot = self.slots[at];
-            if (slot >> 32) as u32 == hash && slot != 0 {
-                let index = slot as u32 as usize - 1;
-                if self.entries[index].0 == *key {
-                    return Ok(index);
-                }
-            } else if slot == 0 {
-                return Err(at);
-            }
-            at = (at + 1) & mask;
-        }
+    pub fn find_all<I>(
+        &self,
+        batch: &mut Vec<(K, I)>,
+        found: &mut impl Extend<(K, I, Option<usize>)>,
+    ) {
+        let (slots, entries, hashes) = (&self.slots[..], &self.entries[..], hashes_of(batch));
+        let guesses = self.guess(&hashes[..batch.len()]);
+        found.extend(batch.drain(..).zip(hashes.iter().zip(&guesses)).map(
+            #[inline(always)]
+            move |((key, value), (&hash, &guess))| {
+                let entry = probe(slots, entries, guess, hash, &key).ok();
+                (key, value, entry)
+            },
+        ));
     }
 
+    #[inline(never)]
     fn reserve(&mut self, more: usize) {
+        self.entries.reserve(more);
         let needed = 2 * (self.len() + more);
         if needed <= self.slots.len() {
             return;
         }
         let mut slots = vec![0; needed.next_power_of_two()];
         let mask = slots.len() - 1;
-        for &slot in self.slots.iter().filter(|&&slot| slot != 0) {
-            let mut at = (slot >> 32) as usize & mask;
-            while slots[at] != 0 {
-                at = (at + 1) & mask;
+        for (batch, first) in self.entries.chunks(BATCH).zip((0..).step_by(BATCH)) {
+            for (&hash, index) in hashes_of(batch).iter().zip(first..first + batch.len()) {
+                let mut at = hash as usize & mask;
+                while slots[at] != 0 {
+                    at = (at + 1) & mask;
+                }
+                slots[at] = slot_for(hash, index, mask);
             }
-            slots[at] = slot;
         }
         self.slots = slots;
     }
@@ -119,56 +121,68 @@ impl<K: Hash + Eq, V> Table<K, V> {
         mut start: impl FnMut(I) -> V,
         mut add: impl FnMut(V, I) -> V,
     ) {
-        assert!(batch.len() <= BATCH);
         self.reserve(batch.len());
-        let mut hashes = [0u32; BATCH];
-        for (hash, (key, _)) in hashes.iter_mut().zip(batch.iter()) {
-            *hash = hash_of(key) as u32;
-        }
-        let guesses = self.guess(&hashes[..batch.len()]);
-        for ((key, input), (&hash, guess)) in batch.drain(..).zip(hashes.iter().zip(guesses)) {
-            let is_right = self.entries.get(guess as usize).is_some_and(|entry| entry.0 == key);
-            match if is_right { Ok(guess as usize) } else { self.probe(hash, &key) } {
-                Ok(index) => self.update(index, |value| add(value, input)),
-                Err(at) => {
-                    self.entries.push((key, start(input)));
-                    self.slots[at] = u64::from(hash) << 32 | self.entries.len() as u64;
+        let (hashes, count, mut len) = (hashes_of(batch), batch.len(), self.len());
+        let guesses = self.guess(&hashes[..count]);
+        let (slots, entries, pairs) =
+            (&mut self.slots[..], self.entries.as_mut_ptr(), batch.as_ptr());
+        // SAFETY: each pair is read once, room for all has been reserved, and `probe` gives an index
+        // below `len`. Meanwhile both vectors claim to be empty, so if a closure panics their contents
+        // leak, and nothing is dropped twice. Working on pointers keeps them in registers.
+        unsafe {
+            batch.set_len(0);
+            self.entries.set_len(0);
+            for at in 0..count {
+                let (key, input) = pairs.add(at).read();
+                match probe(
+                    slots,
+                    slice::from_raw_parts(entries, len),
+                    guesses[at],
+                    hashes[at],
+                    &key,
+                ) {
+                    Ok(index) => {
+                        let value = &raw mut (*entries.add(index)).1;
+                        value.write(add(value.read(), input));
+                    }
+                    Err(free) => {
+                        entries.add(len).write((key, start(input)));
+                        slots[free] = slot_for(hashes[at], len, slots.len() - 1);
+                        len += 1;
+                    }
                 }
             }
+            self.entries.set_len(len);
         }
-        self.last_keys.inspect(|last| last.set(last.get().max(self.entries.len())));
+        self.last_keys.inspect(|last| last.set(last.get().max(len)));
     }
 
-    /// For each hash, the entry that probably has its key, or `u32::MAX`. Those entries are brought
-    /// into the CPU's cache. No step has a branch, since a wrong one would undo the loads after it.
+    /// For each hash, the entry that probably has its key, or an index past the last. Those entries
+    /// are brought into the CPU's cache. No step has a branch, since a wrong one would undo the loads
+    /// after it.
     #[inline(never)]
     fn guess(&self, hashes: &[u32]) -> [u32; BATCH] {
-        let (mask, mut guesses) = (self.slots.len() - 1, [u32::MAX; BATCH]);
-        // SAFETY: the mask keeps the index below the number of slots, which is a power of two.
-        let slot = |at: usize| unsafe { *self.slots.get_unchecked(at & mask) };
+        let (slots, mask, mut guesses) = (self.slots.as_ptr(), self.slots.len() - 1, [0; BATCH]);
+        // SAFETY: the mask keeps the index below the number of slots. The read is volatile so that
+        // these loops are not vectorised, which would chain their loads.
+        let slot = |at: usize| unsafe { slots.add(at & mask).read_volatile() };
         let is_large = self.slots.len() > CACHED_SLOTS;
         if is_large {
-            black_box(hashes.iter().fold(0, |all, &hash| all ^ slot(hash as usize)));
+            hashes.iter().for_each(|&hash| _ = slot(hash as usize));
         }
         for (guess, &hash) in guesses.iter_mut().zip(hashes) {
-            let index_if_match = |slot: u64, otherwise| {
-                select_unpredictable((slot >> 32) as u32 == hash, slot as u32, otherwise)
-            };
-            let second = index_if_match(slot((hash as usize).wrapping_add(1)), 0);
-            *guess = index_if_match(slot(hash as usize), second).wrapping_sub(1);
+            let index = |at: u32| index_in(slot(at as usize), hash, mask);
+            *guess = index(hash).min(index(hash.wrapping_add(1)));
         }
         if is_large
             && size_of::<(K, V)>() > 0
             && let Some(last) = self.entries.len().checked_sub(1)
         {
+            let entries = self.entries.as_ptr();
             for &guess in &guesses[..hashes.len()] {
                 // SAFETY: both bytes lie in an entry, and `MaybeUninit` allows for padding.
                 unsafe {
-                    let entry = self
-                        .entries
-                        .as_ptr()
-                        .add(last.min(guess as usize))
-                        .cast::<MaybeUninit<u8>>();
+                    let entry = entries.add(last.min(guess as usize)).cast::<MaybeUninit<u8>>();
                     entry.read_volatile();
                     entry.add(size_of::<(K, V)>() - 1).read_volatile();
                 }
@@ -176,58 +190,50 @@ impl<K: Hash + Eq, V> Table<K, V> {
         }
         guesses
     }
-
-    #[inline(always)]
-    fn update(&mut self, index: usize, change: impl FnOnce(V) -> V) {
-        let len = self.entries.len();
-        assert!(index < len);
-        // SAFETY: the value is moved out and replaced. In between the vector claims to be empty,
-        // so if `change` panics the entries leak, and none is dropped twice.
-        unsafe {
-            self.entries.set_len(0);
-            let value = &raw mut (*self.entries.as_mut_ptr().add(index)).1;
-            value.write(change(value.read()));
-            self.entries.set_len(len);
-        }
-    }
 }
 
-/// Gathers pairs into batches for [`Table::absorb`].
-pub(crate) struct Batch<K, V> {
-    pub pairs: Vec<(K, V)>,
-    /// An estimate of the memory that the pairs own.
-    pub heap: usize,
-}
-
-impl<K: Record, V: Record> Batch<K, V> {
-    pub fn new() -> Self {
-        Self { pairs: Vec::new(), heap: 0 }
-    }
-
-    /// Adds a pair, and says whether the batch is now full.
-    #[inline(always)]
-    pub fn push(&mut self, pair: (K, V)) -> bool {
-        self.heap += inspect::heap_size(&pair.0) + inspect::heap_size(&pair.1);
-        self.pairs.push(pair);
-        self.pairs.len() == BATCH || self.heap >= BATCH_HEAP
-    }
-}
-
-/// Hands every pair of `input` to `consume`, which must empty the batch that it is given.
 #[inline(always)]
-pub(crate) fn for_each_batch<K: Record, V: Record>(
-    input: impl Iterator<Item = (K, V)>,
-    consume: &mut dyn FnMut(&mut Batch<K, V>),
-) {
-    let mut batch = Batch::new();
-    input.for_each(
-        #[inline(always)]
-        |pair| {
-            if batch.push(pair) {
-                consume(&mut batch);
-                batch.heap = 0;
-            }
-        },
-    );
-    consume(&mut batch);
+fn slot_for(hash: u32, index: usize, mask: usize) -> u32 {
+    hash & !(mask as u32) | (index as u32 + 1)
+}
+
+/// The index of a slot's entry, or one past all entries if the slot is free or has another hash.
+#[inline(always)]
+fn index_in(slot: u32, hash: u32, mask: usize) -> u32 {
+    (slot ^ hash & !(mask as u32)).wrapping_sub(1)
+}
+
+/// The index of `key`'s entry, which may be `guess`, or else of the free slot where it belongs.
+#[inline(always)]
+fn probe<K: Eq, V>(
+    slots: &[u32],
+    entries: &[(K, V)],
+    guess: u32,
+    hash: u32,
+    key: &K,
+) -> Result<usize, usize> {
+    let has_key = |index: u32| entries.get(index as usize).is_some_and(|entry| entry.0 == *key);
+    if has_key(guess) {
+        return Ok(guess as usize);
+    }
+    let mask = slots.len() - 1;
+    let mut at = hash as usize & mask;
+    while slots[at] != 0 {
+        let index = index_in(slots[at], hash, mask);
+        if has_key(index) {
+            return Ok(index as usize);
+        }
+        at = (at + 1) & mask;
+    }
+    Err(at)
+}
+
+#[inline(always)]
+fn hashes_of<K: Hash, V>(batch: &[(K, V)]) -> [u32; BATCH] {
+    assert!(batch.len() <= BATCH);
+    let mut hashes = [0; BATCH];
+    for (hash, (key, _)) in hashes.iter_mut().zip(batch) {
+        *hash = hash_of(key) as u32;
+    }
+    hashes
 }

@@ -117,7 +117,9 @@ fn combining_folds_each_key_in_order() {
         let direct = combine::combine(pairs.iter().cloned(), &Concatenate, budget);
         assert_eq!(sorted(direct), expected);
         let mut partial = Vec::new();
-        combine::combine_partly(pairs.into_iter(), &Concatenate, budget, |pair| partial.push(pair));
+        combine::combine_partly(pairs.into_iter(), &Concatenate, budget, |pairs| {
+            partial.append(pairs)
+        });
         assert_eq!(
             sorted(combine::merge_totals(partial.into_iter(), &Concatenate, budget)),
             expected

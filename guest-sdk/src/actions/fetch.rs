@@ -64,17 +64,23 @@ impl<T: Record, P: Pipe<T>> Dataset<T, P> {
 
     fn least(&self, site: Site, count: usize, compare: impl Fn(&T, &T) -> Ordering) -> Vec<T> {
         let task = |records: Chained<T, P>, scope: Scope| {
-            let (mut least, mut is_full) = (Vec::new(), false);
-            records.for_each(|record| {
+            let mut least = Vec::new();
+            // The record to beat is held apart from the others, so that it can stay in a register.
+            let bar = records.fold(None, |bar, record| {
                 scope.enter();
-                if count > 0 && (!is_full || compare(&record, &least[count - 1]).is_lt()) {
-                    least.push(record);
-                    if least.len() >= count.saturating_mul(2) {
-                        keep_least(&mut least, count, &compare);
-                        is_full = true;
-                    }
+                if bar.as_ref().is_some_and(|bar| compare(&record, bar).is_ge()) {
+                    return bar;
                 }
+                std::hint::cold_path();
+                least.push(record);
+                if least.len() < count.saturating_mul(2) {
+                    return bar;
+                }
+                // So many have beaten the old one that it is of no more use.
+                keep_least(&mut least, count, &compare);
+                least.pop()
             });
+            least.extend(bar);
             keep_least(&mut least, count, &compare);
             Some(least)
         };

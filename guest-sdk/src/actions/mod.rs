@@ -2,6 +2,7 @@
 //!
 //! An action's tasks run while `main` waits in it, so its closures may borrow.
 
+mod digest;
 mod fetch;
 mod reduce;
 mod sketch;

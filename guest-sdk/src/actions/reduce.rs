@@ -51,6 +51,25 @@ impl<T: 'static, P: Pipe<T>> Dataset<T, P> {
     }
 }
 
+/// The later record if it `wins`. The choice is kept a branch, which the CPU predicts well: the
+/// compiler would vectorise it, although Wasm cannot compare lanes of unsigned 64-bit numbers.
+#[inline(always)]
+fn winner<T>(wins: bool, earlier: T, later: T) -> T {
+    if wins {
+        std::hint::black_box(());
+        return later;
+    }
+    earlier
+}
+
+fn lesser<T>(compare: impl Fn(&T, &T) -> Ordering) -> impl Fn(T, T) -> T {
+    move |earlier, later| winner(compare(&earlier, &later).is_gt(), earlier, later)
+}
+
+fn greater<T>(compare: impl Fn(&T, &T) -> Ordering) -> impl Fn(T, T) -> T {
+    move |earlier, later| winner(compare(&earlier, &later).is_le(), earlier, later)
+}
+
 impl<T: Record, P: Pipe<T>> Dataset<T, P> {
     fn reduce_all(
         &self,
@@ -123,7 +142,7 @@ impl<T: Record, P: Pipe<T>> Dataset<T, P> {
     where
         T: Ord,
     {
-        self.reduce_all(Site::here("min"), || None, T::min)
+        self.reduce_all(Site::here("min"), || None, lesser(T::cmp))
     }
 
     /// The last of the greatest records.
@@ -132,7 +151,7 @@ impl<T: Record, P: Pipe<T>> Dataset<T, P> {
     where
         T: Ord,
     {
-        self.reduce_all(Site::here("max"), || None, T::max)
+        self.reduce_all(Site::here("max"), || None, greater(T::cmp))
     }
 
     /// The first of the least records under `compare`.
@@ -144,12 +163,12 @@ impl<T: Record, P: Pipe<T>> Dataset<T, P> {
     /// ```
     #[track_caller]
     pub fn min_by(&self, compare: impl Fn(&T, &T) -> Ordering + Sync) -> Option<T> {
-        self.reduce_all(Site::here("min_by"), || None, |a, b| std::cmp::min_by(a, b, &compare))
+        self.reduce_all(Site::here("min_by"), || None, lesser(compare))
     }
 
     /// The last of the greatest records under `compare`.
     #[track_caller]
     pub fn max_by(&self, compare: impl Fn(&T, &T) -> Ordering + Sync) -> Option<T> {
-        self.reduce_all(Site::here("max_by"), || None, |a, b| std::cmp::max_by(a, b, &compare))
+        self.reduce_all(Site::here("max_by"), || None, greater(compare))
     }
 }

@@ -1,6 +1,7 @@
 //! Approximate answers from small summaries: HyperLogLog for distinct counts, t-digest for
 //! percentiles.
 
+use super::digest;
 use crate::engine::Site;
 use crate::{Dataset, Key, Numbers, Pipe};
 use datasketches::hll::{HllSketch, HllType, HllUnion};
@@ -41,7 +42,7 @@ struct Digest(TDigestMut);
 
 impl Digest {
     fn new() -> Self {
-        Self(TDigestMut::new(200).expect("the size is valid"))
+        Self(digest::empty())
     }
 
     fn with(mut self, number: f64) -> Self {
@@ -116,7 +117,7 @@ impl<P: Pipe<f64>> Dataset<f64, P> {
     #[track_caller]
     pub fn approx_percentiles(&self, percents: &[f64]) -> Option<Vec<f64>> {
         let (site, ranks) = (Site::here("approx_percentiles"), ranks(percents));
-        self.aggregate_at(site, Digest::new, |digest, x| digest.0.update(x), Digest::merge)
+        self.summarize(site, |numbers, _| Some(Digest(digest::of(numbers))), Digest::merge)?
             .at(&ranks)
     }
 }

@@ -76,7 +76,9 @@ impl<K: Key, V: Record, P: Pipe<(K, V)>> Dataset<(K, V), P> {
         let before = closures.clone();
         let partial = self.shuffle_by_key(site, partitioner, move |sources, buckets| {
             let how = Closures(before.clone(), operator.open(sources.start));
-            combine::combine_partly(records(sources), &how, budget, |pair| buckets.push(pair));
+            combine::combine_partly(records(sources), &how, budget, |pairs| {
+                buckets.push_all(pairs)
+            });
         });
         let budget = partial.facts.budget();
         let totals = partial.narrow(site, move |part, pairs| {

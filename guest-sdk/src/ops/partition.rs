@@ -6,6 +6,7 @@ use crate::engine::{Site, wit};
 use crate::{Boxed, Dataset, Key, Pipe, Record};
 use std::ops::Range;
 use std::rc::Rc;
+use wasmgrid_core::batch::{BATCH, for_each_batch};
 use wasmgrid_core::buckets::Buckets;
 use wasmgrid_core::{Either, hash};
 
@@ -110,13 +111,21 @@ pub(crate) struct KeyedBuckets<'a, K, V> {
 }
 
 impl<K: Key, V: Record> KeyedBuckets<'_, K, V> {
-    #[inline(always)]
-    pub fn push(&mut self, pair: (K, V)) {
-        let partition = match &self.route {
-            None => hash::partition_of(&pair.0, self.buckets.partitions()),
-            Some(route) => route(&pair.0),
-        };
-        self.buckets.push(partition, &pair);
+    /// Routes a batch before it writes any of it, so that no write waits for a hash.
+    #[inline(never)]
+    pub fn push_all(&mut self, pairs: &[(K, V)]) {
+        let (count, mut partitions) = (self.buckets.partitions(), [0; BATCH]);
+        for batch in pairs.chunks(BATCH) {
+            let keys = partitions.iter_mut().zip(batch);
+            match &self.route {
+                None => keys
+                    .for_each(|(partition, (key, _))| *partition = hash::partition_of(key, count)),
+                Some(route) => keys.for_each(|(partition, (key, _))| *partition = route(key)),
+            }
+            for (&partition, pair) in partitions.iter().zip(batch) {
+                self.buckets.push(partition, pair);
+            }
+        }
     }
 }
 
@@ -159,7 +168,7 @@ impl<K: Key, V: Record, P: Pipe<(K, V)>> Dataset<(K, V), P> {
         let moved = if self.partitioner().as_ref() != Some(partitioner) {
             let records = self.records();
             self.shuffle_by_key(site, partitioner, move |sources, buckets| {
-                records(sources).for_each(|pair| buckets.push(pair));
+                for_each_batch(records(sources), &mut |batch| buckets.push_all(&batch.pairs));
             })
         } else if self.facts.holders >= MOST_HOLDERS {
             self.store(site, wit::Node::Pinned)

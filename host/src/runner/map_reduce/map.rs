@@ -57,7 +57,9 @@ pub fn run(
             waiting: Vec::new(),
             waiting_bytes: 0,
         };
-        combine_partly(pairs, &Gather, budget, |(key, values)| combiner.push(key, values));
+        combine_partly(pairs, &Gather, budget, |pairs| {
+            pairs.drain(..).for_each(|(key, values)| combiner.push(key, values))
+        });
         combiner.flush();
     } else {
         pairs.for_each(&mut shuffle);
