@@ -1,6 +1,7 @@
 //! The writing side of a shuffle.
 
 use crate::Record;
+use crate::batch::BATCH;
 use crate::codec::{BLOCK_BYTES, Encoder};
 
 /// How many partitions a shuffle gets by default. They are many and small, so that their tables and
@@ -36,6 +37,22 @@ impl<T: Record, W: FnMut(u32, &[u8])> Buckets<T, W> {
         encoder.push(record);
         if encoder.has_reached(self.block_bytes) {
             encoder.flush(|block| (self.write)(partition, block));
+        }
+    }
+
+    /// Adds each record to the partition that `route` gives. A whole batch is routed first, so that
+    /// no write waits for a hash or a search.
+    #[inline(never)]
+    pub fn push_all(&mut self, records: &[T], mut route: impl FnMut(&T) -> u32) {
+        let mut partitions = [0; BATCH];
+        for batch in records.chunks(BATCH) {
+            partitions
+                .iter_mut()
+                .zip(batch)
+                .for_each(|(partition, record)| *partition = route(record));
+            for (&partition, record) in partitions.iter().zip(batch) {
+                self.push(partition, record);
+            }
         }
     }
 

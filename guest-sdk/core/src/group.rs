@@ -230,7 +230,7 @@ fn gather<K: Key, V: Record, W: Record>(
         if depth < DEEPEST_SPLIT && table.size() + table.len() * 16 + held > budget.bytes {
             let first = overflow.is_none();
             let overflow = overflow.get_or_insert_with(|| Overflow::new(budget, depth));
-table.empty(|entries| overflow.take(entries, first));
+            table.empty(|entries| overflow.take(entries, first));
             held = 0;
         }
     });

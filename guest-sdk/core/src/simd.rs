@@ -16,12 +16,6 @@ impl Lanes {
         Self(backend::load(bytes))
     }
 
-    /// Bit `i` is set where byte `i` is `byte`.
-    #[inline(always)]
-    pub fn equal(self, byte: u8) -> u16 {
-        self.any_of([byte])
-    }
-
     /// Bit `i` is set where byte `i` is one of `bytes`.
     #[inline(always)]
     pub fn any_of<const N: usize>(self, bytes: [u8; N]) -> u16 {
@@ -37,10 +31,61 @@ impl Lanes {
 
 /// Applies `test` to the four quarters of a chunk, giving one bit per byte.
 #[inline(always)]
-pub fn mask64(chunk: &[u8; 64], test: impl Fn(Lanes) -> u16) -> u64 {
+fn mask64(chunk: &[u8; 64], test: impl Fn(Lanes) -> u16) -> u64 {
     let (quarters, _) = chunk.as_chunks::<16>();
     let bits = |i: usize| u64::from(test(Lanes::load(&quarters[i]))) << (16 * i);
     bits(0) | bits(1) | bits(2) | bits(3)
+}
+
+/// Where some bytes lie in a text. Finding them all first leaves its reader few branches to guess.
+#[derive(Default)]
+pub struct Marks {
+    positions: Vec<u32>,
+    len: usize,
+}
+
+impl Marks {
+    /// Finds each of `bytes`. `USUAL` is how many 64 bytes of text seldom exceed, and divides 64.
+    #[inline(never)]
+    pub fn find<const USUAL: usize, const N: usize>(&mut self, text: &[u8], bytes: [u8; N]) {
+        let (mut positions, mut len) = (&mut self.positions[..], 0);
+        let (chunks, rest) = text.as_chunks::<64>();
+        let mut last = [0; 64];
+        last[..rest.len()].copy_from_slice(rest);
+        for index in 0..chunks.len() + 1 {
+            let (base, chunk) = (64 * index as u32, chunks.get(index).unwrap_or(&last));
+            let mut bits = mask64(chunk, |lanes| lanes.any_of(bytes));
+            if index == chunks.len() {
+                bits &= !(!0 << rest.len());
+            }
+            if positions.len() < len + 64 {
+                self.positions.resize(2 * len + 64, 0);
+                positions = &mut self.positions;
+            }
+            let found = bits.count_ones() as usize;
+            // Writing too many is cheaper than a wrong branch.
+            for some in positions[len..len + 64].as_chunks_mut::<USUAL>().0 {
+                for position in some {
+                    *position = base + bits.trailing_zeros();
+                    bits &= bits.wrapping_sub(1);
+                }
+                if bits == 0 {
+                    break;
+                }
+            }
+            len += found;
+        }
+        self.len = len;
+    }
+}
+
+impl std::ops::Deref for Marks {
+    type Target = [u32];
+
+    #[inline(always)]
+    fn deref(&self) -> &[u32] {
+        &self.positions[..self.len]
+    }
 }
 
 /// Whether `text` has any of `bytes`.

@@ -233,6 +233,8 @@ unsafe extern "C" fn cabi_realloc(
     if size == 0 {
         return std::ptr::without_provenance_mut(align);
     }
+    // Some CPUs copy a block far faster if it starts at a cache line, as the host's own does.
+    let align = if size >= PAGE / 4 { align.max(64) } else { align };
     // SAFETY: the canonical ABI passes a power of two, and a block from an earlier call if any.
     unsafe {
         let layout = Layout::from_size_align_unchecked(size, align);

@@ -8,7 +8,7 @@ use crate::{Dataset, Job, JobError, Pipe, Result, Str};
 use std::any::Any;
 use std::fmt::{Display, Write};
 use std::ops::Range;
-use wasmgrid_core::simd;
+use wasmgrid_core::simd::Marks;
 
 /// Lines, which end in LF or CRLF. Each record is saved with `Display` and an LF.
 #[derive(Clone, Copy, Debug)]
@@ -20,57 +20,54 @@ pub(super) fn read_lines(reader: &host::Reader) -> Option<String> {
     reader.read().map(|block| unsafe { String::from_utf8_unchecked(block) })
 }
 
-/// Finds the lines of a reader, 64 bytes at a time.
+/// The lines of a reader.
 pub(super) struct Lines {
     reader: host::Reader,
+    /// Ends with a line end, unless it is empty.
     block: String,
+    ends: Marks,
     /// The bytes in earlier blocks.
     before: u64,
-    /// Where the next line starts.
+    /// The next line's number in the block, and where it starts.
+    next: usize,
     start: usize,
-    /// The end of the chunk whose remaining line ends are the bits of `ends`.
-    scanned: usize,
-    ends: u64,
+}
+
+/// The line from `start` to the LF at `end`, which becomes the place that errors name.
+#[inline(always)]
+fn enter_line(block: &str, before: u64, start: usize, end: usize) -> Range<usize> {
+    engine::set_position(before + start as u64);
+    let has_return = end > start && block.as_bytes()[end - 1] == b'\r';
+    start..end - usize::from(has_return)
 }
 
 impl Lines {
     pub fn new(reader: host::Reader) -> Self {
-        Self { reader, block: String::new(), before: 0, start: 0, scanned: 0, ends: 0 }
+        Self { reader, block: String::new(), ends: Marks::default(), before: 0, next: 0, start: 0 }
     }
 
     /// The block and the next line's place in it.
     #[inline(always)]
     pub fn next_line(&mut self) -> Option<(&str, Range<usize>)> {
-        while self.ends == 0 {
-            match self.block.as_bytes().get(self.scanned..).and_then(<[u8]>::first_chunk) {
-                Some(chunk) => self.ends = simd::mask64(chunk, |lanes| lanes.equal(b'\n')),
-                None => self.scan_edge()?,
-            }
-            self.scanned += 64;
+        while self.next == self.ends.len() {
+            self.next_block()?;
         }
-        let (start, end) = (self.start, self.scanned - 64 + self.ends.trailing_zeros() as usize);
-        (self.start, self.ends) = (end + 1, self.ends & (self.ends - 1));
-        engine::set_position(self.before + start as u64);
-        let has_return = end > start && self.block.as_bytes()[end - 1] == b'\r';
-        Some((&self.block, start..end - usize::from(has_return)))
+        let (start, end) = (self.start, self.ends[self.next] as usize);
+        (self.next, self.start) = (self.next + 1, end + 1);
+        Some((&self.block, enter_line(&self.block, self.before, start, end)))
     }
 
-    /// Scans the last few bytes of a block, or the first of the next.
     #[inline(never)]
-    fn scan_edge(&mut self) -> Option<()> {
-        if self.scanned >= self.block.len() && self.start >= self.block.len() {
-            engine::forget_position();
-            self.before += std::mem::take(&mut self.block).len() as u64;
-            (self.start, self.scanned) = (0, 0);
-            self.block = read_lines(&self.reader)?;
+    fn next_block(&mut self) -> Option<()> {
+        engine::forget_position();
+        self.before += std::mem::take(&mut self.block).len() as u64;
+        self.block = read_lines(&self.reader)?;
+        if !self.block.ends_with('\n') {
+            self.block.reserve_exact(1);
+            self.block.push('\n');
         }
-        let rest = &self.block.as_bytes()[self.scanned..];
-        let (mut chunk, len) = ([0; 64], rest.len().min(64));
-        chunk[..len].copy_from_slice(&rest[..len]);
-        if len < 64 && !self.block.ends_with('\n') {
-            chunk[len] = b'\n';
-        }
-        self.ends = simd::mask64(&chunk, |lanes| lanes.equal(b'\n'));
+        self.ends.find::<2, _>(self.block.as_bytes(), [b'\n']);
+        (self.next, self.start) = (0, 0);
         Some(())
     }
 }
@@ -81,6 +78,21 @@ impl Iterator for Lines {
     #[inline(always)]
     fn next(&mut self) -> Option<Str> {
         self.next_line().map(|(block, line)| Str::cut(block, line))
+    }
+
+    #[inline]
+    fn fold<A, F: FnMut(A, Str) -> A>(mut self, mut state: A, mut step: F) -> A {
+        loop {
+            let (block, before, mut start) = (self.block.as_str(), self.before, self.start);
+            for &end in &self.ends[self.next..] {
+                let line = enter_line(block, before, start, end as usize);
+                start = end as usize + 1;
+                state = step(state, Str::cut(block, line));
+            }
+            if self.next_block().is_none() {
+                return state;
+            }
+        }
     }
 }
 

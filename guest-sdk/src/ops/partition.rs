@@ -6,7 +6,7 @@ use crate::engine::{Site, wit};
 use crate::{Boxed, Dataset, Key, Pipe, Record};
 use std::ops::Range;
 use std::rc::Rc;
-use wasmgrid_core::batch::{BATCH, for_each_batch};
+use wasmgrid_core::batch::for_each_batch;
 use wasmgrid_core::buckets::Buckets;
 use wasmgrid_core::{Either, hash};
 
@@ -111,21 +111,12 @@ pub(crate) struct KeyedBuckets<'a, K, V> {
 }
 
 impl<K: Key, V: Record> KeyedBuckets<'_, K, V> {
-    /// Routes a batch before it writes any of it, so that no write waits for a hash.
-    #[inline(never)]
     pub fn push_all(&mut self, pairs: &[(K, V)]) {
-        let (count, mut partitions) = (self.buckets.partitions(), [0; BATCH]);
-        for batch in pairs.chunks(BATCH) {
-            let keys = partitions.iter_mut().zip(batch);
-            match &self.route {
-                None => keys
-                    .for_each(|(partition, (key, _))| *partition = hash::partition_of(key, count)),
-                Some(route) => keys.for_each(|(partition, (key, _))| *partition = route(key)),
-            }
-            for (&partition, pair) in partitions.iter().zip(batch) {
-                self.buckets.push(partition, pair);
-            }
-        }
+        let (count, route) = (self.buckets.partitions(), self.route.as_deref());
+        self.buckets.push_all(pairs, move |(key, _)| match route {
+            None => hash::partition_of(key, count),
+            Some(route) => route(key),
+        });
     }
 }
 

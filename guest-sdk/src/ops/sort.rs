@@ -8,6 +8,7 @@ use crate::engine::Site;
 use crate::{Dataset, Pipe, Record};
 use rand::RngExt;
 use std::iter::repeat_with;
+use wasmgrid_core::batch::for_each_batch;
 use wasmgrid_core::inspect::heap_size;
 use wasmgrid_core::sort::{self, Bounds, ByKey};
 
@@ -111,9 +112,12 @@ impl<K: Record + Ord, V: Record, P: Pipe<(K, V)>> Dataset<(K, V), P> {
         let (source, records, cuts) = (self.needing(site, &cuts.facts), self.records(), cuts.pipe);
         let ranges = source.shuffle(site, spread, move |task, buckets| {
             let cuts = Cuts::read(&cuts, descending);
-            records(task.clone()).fold(0, |position, pair| {
-                buckets.push(cuts.partition(&pair.0, (task.start, position)), &pair);
-                position + 1
+            let mut position = 0;
+            for_each_batch(records(task.clone()), &mut |batch| {
+                buckets.push_all(&batch.pairs, |(key, _)| {
+                    position += 1;
+                    cuts.partition(key, (task.start, position - 1))
+                });
             });
         });
         let budget = ranges.facts.budget();

@@ -5,7 +5,7 @@
 //! spaces; elsewhere it is text. CR, LF and CRLF all end a row.
 
 use std::borrow::Cow;
-use wasmgrid_core::simd;
+use wasmgrid_core::simd::Marks;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Quoting {
@@ -35,7 +35,7 @@ pub(super) struct Scanner {
     /// Ends with a line end, unless it is empty.
     text: String,
     delimiter: u8,
-    marks: Vec<u32>,
+    marks: Marks,
     next_mark: usize,
     position: usize,
     fields: Vec<Field>,
@@ -43,7 +43,7 @@ pub(super) struct Scanner {
 
 impl Scanner {
     pub fn new(text: String, delimiter: u8) -> Self {
-        let (marks, fields) = (Vec::new(), Vec::new());
+        let (marks, fields) = (Marks::default(), Vec::new());
         let mut scanner =
             Self { text: String::new(), delimiter, marks, next_mark: 0, position: 0, fields };
         scanner.load(text);
@@ -55,30 +55,7 @@ impl Scanner {
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
-        let (chunks, rest) = text.as_bytes().as_chunks::<64>();
-        let mut last = [0; 64];
-        last[..rest.len()].copy_from_slice(rest);
-        let (delimiter, mut count) = (self.delimiter, 0);
-        for (base, chunk) in (0..).step_by(64).zip(chunks.iter().chain([&last])) {
-            let mut bits =
-                simd::mask64(chunk, |lanes| lanes.any_of([delimiter, b'"', b'\n', b'\r']));
-            if self.marks.len() < count + 64 {
-                self.marks.resize(2 * count + 64, 0);
-            }
-            let found = bits.count_ones() as usize;
-            // Eight at a time whatever was found: writing too many is cheaper than a wrong branch.
-            for eight in self.marks[count..count + 64].as_chunks_mut::<8>().0 {
-                for mark in eight {
-                    *mark = base + bits.trailing_zeros();
-                    bits &= bits.wrapping_sub(1);
-                }
-                if bits == 0 {
-                    break;
-                }
-            }
-            count += found;
-        }
-        self.marks.truncate(count);
+        self.marks.find::<8, _>(text.as_bytes(), [self.delimiter, b'"', b'\n', b'\r']);
         (self.text, self.next_mark, self.position) = (text, 0, 0);
     }
 

@@ -6,8 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const TARGET: &str = "wasm32-wasip2";
-/// SIMD, and a stack as deep as a native program's.
-const RUST_FLAGS: [&str; 2] = ["-Ctarget-feature=+simd128", "-Clink-arg=-zstack-size=8388608"];
+/// SIMD, a stack as deep as a native program's, and more inlining, since a call costs more in Wasm.
+const RUST_FLAGS: [&str; 3] = [
+    "-Ctarget-feature=+simd128",
+    "-Clink-arg=-zstack-size=8388608",
+    "-Cllvm-args=-inlinehint-threshold=1500",
+];
 
 pub fn build(directory: &Path, bin: Option<&str>) -> Result<PathBuf> {
     const RUSTUP: &str = "install Rust with rustup";
