@@ -333,7 +333,9 @@ impl contract::HostReader for Session {
             Reader::File(reader) => attempt.read_file(reader)?,
             Reader::Stored(blocks) => blocks.read()?.map(|(_, block)| {
                 attempt.metrics.shuffle_read_bytes += block.len() as u64;
-                block.to_vec()
+                let mut copy = Vec::new();
+                shuffle::append_unaligned(&mut copy, &block);
+                copy
             }),
         })
     }

@@ -30,6 +30,13 @@ fn checksum(header: &[u8], stored: &[u8]) -> u32 {
     hasher.finalize()
 }
 
+/// Appends bytes that may lie anywhere in a cache line. For one large copy glibc uses an instruction
+/// that some CPUs run several times slower unless both sides are aligned alike.
+pub fn append_unaligned(buffer: &mut Vec<u8>, bytes: &[u8]) {
+    buffer.reserve(bytes.len());
+    bytes.chunks(2 << 10).for_each(|piece| buffer.extend_from_slice(piece));
+}
+
 fn field(header: &[u8], index: usize) -> u32 {
     u32::from_le_bytes(header.as_chunks().0[index])
 }

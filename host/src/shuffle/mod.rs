@@ -4,6 +4,6 @@ mod frame;
 mod read;
 mod write;
 
-pub use frame::{Frame, FrameError};
+pub use frame::{Frame, FrameError, append_unaligned};
 pub use read::{Blocks, Reader};
 pub use write::{LIGHT_RUNS, Writer};

@@ -101,7 +101,7 @@ impl Writer {
         }
         let chunk = chunks.last_mut().expect("there is room");
         chunk.extend(header);
-        chunk.extend_from_slice(stored);
+        super::append_unaligned(chunk, stored);
         if self.held_bytes >= self.run_bytes {
             block_on(self.finish_upload())?;
             self.end_run();
