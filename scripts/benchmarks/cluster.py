@@ -51,6 +51,7 @@ def minio() -> Iterator[int]:
     ):
         time.sleep(3)
         yield port
+    shutil.rmtree(data)
 
 
 def proxy(upstream: int, delay: float) -> int:

@@ -16,6 +16,10 @@ pub trait Combine<V>: Clone + 'static {
     fn add(&self, total: Self::Total, value: V) -> Self::Total;
     /// The total of two totals, the earlier first.
     fn merge(&self, earlier: Self::Total, later: Self::Total) -> Self::Total;
+    /// Runs `work`, which combines a batch while the input is already past it.
+    fn with_batch(&self, work: impl FnOnce()) {
+        work();
+    }
 }
 
 /// A table of totals that knows when it is full.
@@ -104,18 +108,20 @@ pub fn combine_partly<K: Key, V: Record, F: Combine<V>>(
 ) {
     let (mut totals, mut payoff, mut passed) = (Totals::new(budget), Payoff::default(), Vec::new());
     for_each_batch(input, &mut |batch| {
-        let (seen, before) = (batch.pairs.len(), totals.table.len());
-        if payoff.bypass > 0 {
-            payoff.bypass = payoff.bypass.saturating_sub(seen);
-            passed.extend(batch.pairs.drain(..).map(|(key, value)| (key, how.start(value))));
-            emit(&mut passed);
-            return passed.clear();
-        }
-        totals.absorb(batch, |value| how.start(value), |total, value| how.add(total, value));
-        let keys = totals.table.len();
-        if payoff.gives_up(seen, keys - before, keys) || totals.is_full(budget) {
-            totals.empty(&mut emit);
-        }
+        how.with_batch(|| {
+            let (seen, before) = (batch.pairs.len(), totals.table.len());
+            if payoff.bypass > 0 {
+                payoff.bypass = payoff.bypass.saturating_sub(seen);
+                passed.extend(batch.pairs.drain(..).map(|(key, value)| (key, how.start(value))));
+                emit(&mut passed);
+                return passed.clear();
+            }
+            totals.absorb(batch, |value| how.start(value), |total, value| how.add(total, value));
+            let keys = totals.table.len();
+            if payoff.gives_up(seen, keys - before, keys) || totals.is_full(budget) {
+                totals.empty(&mut emit);
+            }
+        })
     });
     emit(&mut totals.table.into_entries());
 }

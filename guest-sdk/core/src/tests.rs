@@ -128,6 +128,33 @@ fn combining_folds_each_key_in_order() {
 }
 
 #[test]
+fn keys_with_the_same_hash_stay_apart() {
+    #[derive(PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+    struct Clashing(u32);
+
+    impl std::hash::Hash for Clashing {
+        fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+            state.write_u32(self.0 % 7);
+        }
+    }
+
+    let budget = Budget::new(1 << 30, || Arc::new(MemoryFile::default()));
+    let totals = combine::combine((0..2000).map(|i| (Clashing(i % 1000), i)), &Concatenate, budget);
+    assert!(sorted(totals).into_iter().eq((0..1000).map(|i| (Clashing(i), vec![i, i + 1000]))));
+}
+
+#[test]
+fn marks_are_found_however_dense() {
+    let (mut rng, mut marks) = (Rng::with_seed(1), crate::simd::Marks::default());
+    for _ in 0..2000 {
+        let text = text(&mut rng, 300).into_bytes();
+        marks.find::<2, _>(&text, [b'a', 0]);
+        let expected = (0..).zip(&text).filter(|(_, byte)| matches!(byte, b'a' | 0));
+        assert_eq!(*marks, Vec::from_iter(expected.map(|(at, _)| at)));
+    }
+}
+
+#[test]
 fn grouping_keeps_each_key_in_order() {
     with_pairs(|_, pairs, budget| {
         let groups = sorted(group::group(pairs.iter().cloned(), budget).map(|(key, values)| {

@@ -212,3 +212,24 @@ impl<K: Key, V: 'static, P: Pipe<(K, V)>> Dataset<(K, V), P> {
         self.collect().into_iter().collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing;
+
+    #[test]
+    fn the_best_records_are_those_of_a_stable_sort() {
+        for seed in 0..300 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (ranks, count) = (rng.u8(1..40), rng.usize(..12));
+            let mut records = Vec::from_iter((0..rng.u32(..90)).map(|id| (rng.u8(..ranks), id)));
+            let dataset = testing::job().parallelize_in(records.clone(), rng.u32(1..4));
+            let by_rank = |a: &(u8, u32), b: &(u8, u32)| a.0.cmp(&b.0);
+            assert_eq!(dataset.min_by(by_rank), records.iter().copied().min_by(by_rank));
+            assert_eq!(dataset.max_by(by_rank), records.iter().copied().max_by(by_rank));
+            records.sort_by(|a, b| by_rank(b, a));
+            records.truncate(count);
+            assert_eq!(dataset.top_by(count, |record| record.0), records, "seed {seed}");
+        }
+    }
+}

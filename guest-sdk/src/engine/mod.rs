@@ -75,6 +75,14 @@ pub(crate) fn forget_position() {
     POSITION.set(NOWHERE);
 }
 
+/// Does work on a batch of earlier records, whose errors must not name the current one.
+#[inline(always)]
+pub(crate) fn away_from_position(work: impl FnOnce()) {
+    let position = POSITION.replace(NOWHERE);
+    work();
+    POSITION.set(position);
+}
+
 pub(crate) fn position() -> Option<u64> {
     Some(POSITION.get()).filter(|&offset| offset != NOWHERE)
 }

@@ -1,7 +1,7 @@
 //! Operators that fold the values of each key, partly before the shuffle and fully after it.
 
 use super::Partitioner;
-use crate::engine::Site;
+use crate::engine::{self, Site};
 use crate::tallies::accumulator::{Operator, Scope};
 use crate::{Dataset, Key, Pipe, Record};
 use std::cmp::Ordering;
@@ -41,6 +41,11 @@ where
     fn merge(&self, earlier: C, later: C) -> C {
         self.1.enter();
         (self.0.2)(earlier, later)
+    }
+
+    #[inline(always)]
+    fn with_batch(&self, work: impl FnOnce()) {
+        engine::away_from_position(work);
     }
 }
 

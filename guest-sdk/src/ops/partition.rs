@@ -2,7 +2,7 @@
 
 use super::sort::Cuts;
 use crate::dataset::{Facts, Spread, StoredPipe};
-use crate::engine::{Site, wit};
+use crate::engine::{self, Site, wit};
 use crate::{Boxed, Dataset, Key, Pipe, Record};
 use std::ops::Range;
 use std::rc::Rc;
@@ -159,7 +159,9 @@ impl<K: Key, V: Record, P: Pipe<(K, V)>> Dataset<(K, V), P> {
         let moved = if self.partitioner().as_ref() != Some(partitioner) {
             let records = self.records();
             self.shuffle_by_key(site, partitioner, move |sources, buckets| {
-                for_each_batch(records(sources), &mut |batch| buckets.push_all(&batch.pairs));
+                for_each_batch(records(sources), &mut |batch| {
+                    engine::away_from_position(|| buckets.push_all(&batch.pairs))
+                });
             })
         } else if self.facts.holders >= MOST_HOLDERS {
             self.store(site, wit::Node::Pinned)

@@ -4,7 +4,7 @@
 
 use super::partition_rng;
 use crate::dataset::{Spread, StoredPipe};
-use crate::engine::Site;
+use crate::engine::{self, Site};
 use crate::{Dataset, Pipe, Record};
 use rand::RngExt;
 use std::iter::repeat_with;
@@ -113,11 +113,12 @@ impl<K: Record + Ord, V: Record, P: Pipe<(K, V)>> Dataset<(K, V), P> {
         let ranges = source.shuffle(site, spread, move |task, buckets| {
             let cuts = Cuts::read(&cuts, descending);
             let mut position = 0;
+            let mut route = |(key, _): &(K, V)| {
+                position += 1;
+                cuts.partition(key, (task.start, position - 1))
+            };
             for_each_batch(records(task.clone()), &mut |batch| {
-                buckets.push_all(&batch.pairs, |(key, _)| {
-                    position += 1;
-                    cuts.partition(key, (task.start, position - 1))
-                });
+                engine::away_from_position(|| buckets.push_all(&batch.pairs, &mut route))
             });
         });
         let budget = ranges.facts.budget();

@@ -15,6 +15,8 @@ pub struct Queue {
     pub generation: u32,
     /// False while something that it reads is being rebuilt.
     pub is_runnable: bool,
+    /// Whether its tasks read from the store.
+    pub reads_runs: bool,
     anywhere: VecDeque<u32>,
     /// Tasks whose cached input is on one worker.
     local: BTreeMap<WorkerId, VecDeque<u32>>,
@@ -34,6 +36,7 @@ impl Queue {
             revision: stage.revision,
             generation: stage.generation,
             is_runnable: false,
+            reads_runs: !stage.inputs.is_empty(),
             anywhere: VecDeque::new(),
             local: BTreeMap::new(),
             stragglers: Vec::new(),

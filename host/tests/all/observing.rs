@@ -23,6 +23,17 @@ fn a_panic_is_reported_with_its_source_and_input_and_rerun_shows_it_again() {
 }
 
 #[test]
+fn a_panic_in_a_batch_names_the_file_and_no_innocent_line() {
+    let bed = Bed::new();
+    bed.write("lines.txt", "fine\nboom\n".to_string() + &"fine\n".repeat(1000));
+    for step in ["route", "reduce"] {
+        let run = bed.run(&format!("@test_faults --input lines.txt -- panic_in_batch {step}"));
+        let report = run.fails_with(&["cannot handle boom", "lines.txt"]).stderr;
+        assert!(!report.contains("lines.txt, line"), "{report}");
+    }
+}
+
+#[test]
 fn rerun_has_the_shuffle_and_the_answers_that_the_task_had() {
     let bed = Bed::on_minio();
     let cluster = Cluster::start(&bed, 2);

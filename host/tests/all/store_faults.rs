@@ -54,6 +54,25 @@ fn a_create_that_lands_but_reports_an_error_or_the_reverse_is_read_back() {
 }
 
 #[test]
+fn a_worker_stores_its_runs_but_does_not_fetch_them_back() {
+    let mut bed = Bed::on_minio();
+    let (reference, proxy) = (Reference::stages(&bed), Proxy::insert(&mut bed));
+    let requests = Arc::new([AtomicU32::new(0), AtomicU32::new(0)]);
+    let counted = requests.clone();
+    proxy.set(move |head| {
+        let is_run = head.lines().next().is_some_and(|line| line.contains("/store/jobs/"));
+        for (method, count) in ["PUT", "GET"].into_iter().zip(counted.iter()) {
+            count.fetch_add((is_run && head.starts_with(method)).into(), Ordering::SeqCst);
+        }
+        Fault::None
+    });
+    let cluster = Cluster::start(&bed, 1);
+    reference.check(&bed, cluster.spawn(STAGES));
+    let [puts, gets] = requests.each_ref().map(|count| count.load(Ordering::SeqCst));
+    assert!(puts > 0 && gets == 0, "{puts} runs written, and {gets} ranges fetched");
+}
+
+#[test]
 fn damaged_and_missing_runs_are_rebuilt() {
     for bed in Bed::both() {
         let (reference, cluster) = (Reference::stages(&bed), Cluster::start(&bed, 2));
@@ -61,7 +80,8 @@ fn damaged_and_missing_runs_are_rebuilt() {
         job.wait_to_print("120000 ");
         for (index, (name, mut bytes)) in bed.files("store/jobs").into_iter().enumerate() {
             let (name, middle) = (format!("store/jobs/{name}"), bytes.len() / 2);
-            bytes[middle] ^= 1;
+            // In many partitions, since the worker that wrote a run may read its own copy.
+            bytes.iter_mut().skip(100).step_by(997).for_each(|byte| *byte ^= 1);
             match index % 5 {
                 0 => bed.delete(&name),
                 1 => _ = bed.write(&name, &bytes),

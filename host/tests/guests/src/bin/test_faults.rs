@@ -25,6 +25,18 @@ fn main(job: &Job) -> Result<()> {
             let lines = job.read_text(job.input(0)?)?.repartition(job.arg(1).unwrap_or(1));
             job.read_text(job.input(0)?)?.map(check).union(&lines).save_text(job.output(0)?)
         }
+        "panic_in_batch" => {
+            let pairs = job.read_text(job.input(0)?)?.map(|line| (line, ()));
+            match job.arg::<String>(1)?.as_str() {
+                "route" => pairs
+                    .partition_by(&Partitioner::custom(2, |line: &Str| {
+                        check(line.clone()).len() as u32
+                    }))
+                    .count(),
+                _ => pairs.map(|(line, ())| (0, line)).reduce_by_key(|_, line| check(line)).count(),
+            };
+            Ok(())
+        }
         "panic_late" => {
             let captured = job.range(0..50_000).collect();
             job.range(0..50_000)
