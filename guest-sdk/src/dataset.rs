@@ -342,18 +342,31 @@ pub(crate) struct Chained<T, P: Pipe<T>> {
     current: Option<P::Records>,
 }
 
-impl<T, P: Pipe<T>> Iterator for Chained<T, P> {
-    type Item = T;
-
-    #[inline]
-    fn next(&mut self) -> Option<T> {
+impl<T, P: Pipe<T>> Chained<T, P> {
+    /// Goes on through the partitions until `take` gets a record from one.
+    #[inline(always)]
+    fn search(&mut self, mut take: impl FnMut(&mut P::Records) -> Option<T>) -> Option<T> {
         loop {
-            if let Some(record) = self.current.as_mut().and_then(Iterator::next) {
+            if let Some(record) = self.current.as_mut().and_then(&mut take) {
                 return Some(record);
             }
             self.current = None;
             self.current = Some(self.pipe.open(self.partitions.next()?));
         }
+    }
+}
+
+impl<T, P: Pipe<T>> Iterator for Chained<T, P> {
+    type Item = T;
+
+    #[inline]
+    fn next(&mut self) -> Option<T> {
+        self.search(Iterator::next)
+    }
+
+    #[inline]
+    fn find<F: FnMut(&T) -> bool>(&mut self, mut wanted: F) -> Option<T> {
+        self.search(|records| records.find(&mut wanted))
     }
 
     /// Has one call of the inner `fold`, so that the consumer is inlined into it.

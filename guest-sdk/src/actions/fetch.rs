@@ -63,24 +63,24 @@ impl<T: Record, P: Pipe<T>> Dataset<T, P> {
     }
 
     fn least(&self, site: Site, count: usize, compare: impl Fn(&T, &T) -> Ordering) -> Vec<T> {
-        let task = |records: Chained<T, P>, scope: Scope| {
-            let mut least = Vec::new();
-            // The record to beat is held apart from the others, so that it can stay in a register.
-            let bar = records.fold(None, |bar, record| {
-                scope.enter();
-                if bar.as_ref().is_some_and(|bar| compare(&record, bar).is_ge()) {
-                    return bar;
-                }
-                std::hint::cold_path();
+        let task = |mut records: Chained<T, P>, scope: Scope| {
+            let (mut least, mut is_full) = (Vec::new(), false);
+            // Most records are passed over in `find`, whose loop then has nothing else to do.
+            while let Some(record) = match least.get(count.wrapping_sub(1)).filter(|_| is_full) {
+                Some(bar) => records.find(|record| {
+                    scope.enter();
+                    compare(record, bar).is_lt()
+                }),
+                None => records.next(),
+            } {
                 least.push(record);
-                if least.len() < count.saturating_mul(2) {
-                    return bar;
+                if least.len() >= count.saturating_mul(2) {
+                    scope.enter();
+                    keep_least(&mut least, count, &compare);
+                    is_full = true;
                 }
-                // So many have beaten the old one that it is of no more use.
-                keep_least(&mut least, count, &compare);
-                least.pop()
-            });
-            least.extend(bar);
+            }
+            scope.enter();
             keep_least(&mut least, count, &compare);
             Some(least)
         };
