@@ -134,13 +134,8 @@ impl<K: Hash + Eq, V> Table<K, V> {
             self.entries.set_len(0);
             for at in 0..count {
                 let (key, input) = pairs.add(at).read();
-                match probe(
-                    slots,
-                    slice::from_raw_parts(entries, len),
-                    guesses[at],
-                    hashes[at],
-                    &key,
-                ) {
+                let known = slice::from_raw_parts(entries, len);
+                match probe(slots, known, guesses[at], hashes[at], &key) {
                     Ok(index) => {
                         let value = &raw mut (*entries.add(index)).1;
                         value.write(add(value.read(), input));
@@ -197,7 +192,7 @@ fn slot_for(hash: u32, index: usize, mask: usize) -> u32 {
     hash & !(mask as u32) | (index as u32 + 1)
 }
 
-/// The index of a slot's entry, or one past all entries if the slot is free or has another hash.
+/// The index of a slot's entry, or a number past all entries if the slot is free or has another hash.
 #[inline(always)]
 fn index_in(slot: u32, hash: u32, mask: usize) -> u32 {
     (slot ^ hash & !(mask as u32)).wrapping_sub(1)

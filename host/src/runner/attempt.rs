@@ -348,6 +348,7 @@ impl Attempt {
         metrics.run_micros = started.elapsed().as_micros() as u64;
         metrics.store_requests = assigned.requests.load(Relaxed);
         let is_light = matches!(&sink, Sink::Runs(writer) if writer.is_light());
+        let weight = if is_light { 1 } else { shuffle::LIGHT_RUNS };
         let (attempt, own) = (assigned.task.attempt, context.clone());
         let cached = assigned.cached.keys().copied().collect();
         let finish = async move {
@@ -365,11 +366,7 @@ impl Attempt {
         if !is_slow {
             return block_on(finish);
         }
-        let permit = block_on(context.writing.clone().acquire_many_owned(if is_light {
-            1
-        } else {
-            shuffle::LIGHT_RUNS
-        }));
+        let permit = block_on(context.writing.clone().acquire_many_owned(weight));
         context.outbox.send(&FromRunner::Computed(attempt));
         tokio::spawn(async move {
             finish.await;

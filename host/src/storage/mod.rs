@@ -14,6 +14,7 @@ pub use claim::{Claim, Holder, OutputError};
 pub use directory::{Directory, Object, Patience};
 pub use file::PinnedFile;
 pub use listing::ListError;
+pub use own_runs::{OwnRun, OwnRuns};
 pub use staging::{StagedFile, Stager, stop_uploading};
 pub use store::Store;
 

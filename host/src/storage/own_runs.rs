@@ -9,6 +9,7 @@ use std::sync::Arc;
 pub struct OwnRun(Vec<(u64, Bytes)>);
 
 impl OwnRun {
+    /// Shares the chunks, and copies nothing.
     pub fn new(chunks: &[Bytes]) -> Self {
         let with_end = |end: &mut u64, chunk: &Bytes| {
             *end += chunk.len() as u64;
@@ -45,10 +46,12 @@ pub struct OwnRuns {
 }
 
 impl OwnRuns {
+    /// With room for this many bytes.
     pub fn new(room: u64) -> Self {
         Self { room, ..Self::default() }
     }
 
+    /// Adds a run, and drops the oldest until all fit.
     pub fn add(&mut self, path: Arc<str>, run: OwnRun) {
         self.held += run.len();
         self.by_path.insert(path.clone(), run.into());
@@ -60,34 +63,8 @@ impl OwnRuns {
         }
     }
 
+    /// A run, if it is still held.
     pub fn get(&self, path: &str) -> Option<Arc<OwnRun>> {
         self.by_path.get(path).cloned()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_range_of_any_chunks_reads_as_of_the_whole() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..2000 {
-            let chunk = |rng: &mut fastrand::Rng| (0..rng.usize(..9)).map(|_| rng.u8(..)).collect();
-            let chunks: Vec<Bytes> = (0..rng.usize(..6)).map(|_| chunk(&mut rng)).collect();
-            let (whole, run) = (chunks.concat(), OwnRun::new(&chunks));
-            let end = rng.usize(..whole.len() + 3);
-            let start = rng.usize(..=end);
-            assert_eq!(run.read(start as u64..end as u64).as_deref(), whole.get(start..end));
-        }
-    }
-
-    #[test]
-    fn the_oldest_runs_make_way() {
-        let mut runs = OwnRuns::new(10);
-        for path in ["a", "b", "c"] {
-            runs.add(path.into(), OwnRun::new(&[vec![0; 4].into()]));
-        }
-        assert_eq!(["a", "b", "c"].map(|path| runs.get(path).is_some()), [false, true, true]);
     }
 }

@@ -18,6 +18,7 @@ mod mixed;
 mod model;
 mod observing;
 mod output;
+mod own_runs;
 mod sandbox;
 mod simulation;
 mod spine;
