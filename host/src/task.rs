@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 /// The most tasks that wait for one slot with their input already being fetched.
-pub const FETCHED_AHEAD: u64 = 2;
+pub const FETCHED_AHEAD: u64 = 4;
 
 /// One attempt at a task, with the whereabouts of all that it may read.
 #[derive(Clone, Debug, Serialize, Deserialize)]

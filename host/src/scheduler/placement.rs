@@ -164,7 +164,9 @@ impl Scheduler {
                 job.queues.values_mut().filter(|queue| queue.pending() > 0).find_map(|queue| {
                     let depth = match queue.mean_time() {
                         Some(time) if time < BRIEF_TASK => BRIEF_DEPTH,
-                        Some(time) if time < SHORT_TASK && queue.reads_runs => FETCHED_AHEAD,
+                        time if queue.reads_little && time.is_none_or(|time| time < SHORT_TASK) => {
+                            FETCHED_AHEAD
+                        }
                         _ => 1,
                     };
                     // The last tasks are not queued, lest they wait behind a long one while a slot idles.

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 /// How long tasks wait for the worker that has their cache, after it last took one.
 const LOCALITY_WAIT: Duration = Duration::from_secs(1);
+/// Several tasks that read no more than this can hold their input while they wait.
+const LITTLE_BYTES: u64 = 16 << 20;
 
 #[derive(Debug)]
 pub struct Queue {
@@ -15,8 +17,8 @@ pub struct Queue {
     pub generation: u32,
     /// False while something that it reads is being rebuilt.
     pub is_runnable: bool,
-    /// Whether its tasks read from the store.
-    pub reads_runs: bool,
+    /// Whether each task is known to read a little from the store.
+    pub reads_little: bool,
     anywhere: VecDeque<u32>,
     /// Tasks whose cached input is on one worker.
     local: BTreeMap<WorkerId, VecDeque<u32>>,
@@ -36,7 +38,7 @@ impl Queue {
             revision: stage.revision,
             generation: stage.generation,
             is_runnable: false,
-            reads_runs: !stage.inputs.is_empty(),
+            reads_little: stage.tasks.iter().all(|task| (1..=LITTLE_BYTES).contains(&task.weight)),
             anywhere: VecDeque::new(),
             local: BTreeMap::new(),
             stragglers: Vec::new(),
